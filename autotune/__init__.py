@@ -1,0 +1,1 @@
+"""Tuned softmax and broadcast kernels."""

@@ -1,0 +1,1 @@
+"""Feature matrices in, scores out."""

@@ -1,0 +1,1 @@
+"""What is computed, as expressions, and how, as schedule templates with knobs."""

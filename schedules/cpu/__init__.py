@@ -1,0 +1,1 @@
+"""The CPU templates: explicit vector code, cut into tasks for a thread pool."""

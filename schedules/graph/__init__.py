@@ -1,0 +1,1 @@
+"""From a call to its workloads: tracing, differentiating and planning."""

@@ -1,0 +1,55 @@
+"""A plan: the workloads that carry out one call, and the buffers that they pass along."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+from schedules.dtypes import DType
+from schedules.workload import Workload
+
+
+@dataclass(frozen=True)
+class Array:
+    """All that planning knows of an array."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Where an operand lives. The operand starts at the buffer's first element."""
+
+    home: Literal["argument", "result", "temporary", "constant"]
+    key: str | int  # a parameter's name, or else a position in the plan's tuple of that home
+
+
+@dataclass(frozen=True)
+class Step:
+    workload: Workload
+    buffers: tuple[Buffer, ...]  # for the inputs, then the outputs
+    scalars: tuple[str | int | float, ...]  # a number, or the name of a parameter that holds a float
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on an argument's value, to be checked before every run."""
+
+    parameter: str
+    check: Callable[[Any], None]  # takes the float or array, and raises ValueError
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: tuple[Step, ...]  # none when every result is empty
+    results: tuple[Array, ...]  # the arrays of `out`, or else dense ones to allocate
+    returns_tuple: bool
+    temporaries: tuple[int, ...]  # sizes in bytes
+    constants: tuple[NDArray[Any], ...]
+    guards: tuple[Guard, ...]
+    in_place: frozenset[str]  # parameters that may share the result's address: same dtype and strides

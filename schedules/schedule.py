@@ -1,0 +1,67 @@
+"""What a template makes of a workload and a config: code, and the launches that run it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from schedules.target import Isa
+from schedules.workload import Program
+
+if TYPE_CHECKING:
+    from llvmlite import ir
+
+Knobs = TypeVar("Knobs")
+Launch = TypeVar("Launch")
+
+
+@dataclass(frozen=True)
+class Variant(Generic[Knobs]):
+    """Everything that shapes the code. Equal variants share one compiled kernel."""
+
+    program: Program
+    isa: Isa
+    knobs: Knobs  # a frozen dataclass of plain values
+    extents: tuple[int | None, ...]  # None where the extent is given at run time
+
+
+@dataclass(frozen=True)
+class CpuLaunch:
+    """Run `void function(i64 *arguments, i64 begin, i64 end, i64 worker)` over tasks 0 to `tasks`.
+
+    `arguments` holds the address of each input and output, the bits of each scalar, the address of the
+    scratch space, and then the schedule's parameters. Calls that run at once have different `worker`
+    numbers, all below `threads`. Which thread runs a task never changes the result.
+    """
+
+    function: str
+    tasks: int
+    grain: int  # how many tasks a thread claims at once
+    threads: int
+
+
+@dataclass(frozen=True)
+class CudaLaunch:
+    """Launch a kernel on a one-dimensional grid.
+
+    Its parameters, 8 bytes each, are the address of each input and output, the bits of each scalar, the
+    address of the scratch space, and then the schedule's parameters.
+    """
+
+    function: str
+    blocks: int
+    threads: int
+    shared_bytes: int  # dynamic shared memory
+
+
+@dataclass(frozen=True)
+class Schedule(Generic[Launch]):
+    variant: Variant[Any]
+    emitter: Callable[[Variant[Any]], ir.Module]
+    parameters: tuple[int, ...]
+    launches: tuple[Launch, ...]  # in order, each after the last has finished
+    scratch_bytes: int  # aligned to 64, and not cleared
+
+    def emit(self) -> ir.Module:
+        return self.emitter(self.variant)
