@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from schedules.dtypes import DType
-from schedules.lowering.values import Index, Value, llvm_type
+from schedules.lowering.values import Index, Value, literal, llvm_type
 from schedules.target import Isa
 
 BYTE = ir.IntType(8)
@@ -83,18 +83,18 @@ class Code:
             self.builder.ret(result.raw)
 
     def constant(self, number: float, dtype: DType, lanes: int = 1) -> Value:
-        text = _literal(number, dtype)
+        text = _spelling(number, dtype)
         if lanes > 1:
             text = f"splat ({llvm_type(dtype)} {text})"
-        return Value(self, ir.FormattedConstant(llvm_type(dtype, lanes), text), dtype, lanes)
+        return Value(self, literal(llvm_type(dtype, lanes), text), dtype, lanes)
 
     def constants(self, numbers: Sequence[float], dtype: DType) -> Value:
         """A vector with these lanes."""
         if len(numbers) == 1:
             return self.constant(numbers[0], dtype)
         vector = llvm_type(dtype, len(numbers))
-        text = ", ".join(f"{vector.element} {_literal(number, dtype)}" for number in numbers)
-        constant = ir.FormattedConstant(vector, f"<{text}>")
+        text = ", ".join(f"{vector.element} {_spelling(number, dtype)}" for number in numbers)
+        constant = literal(vector, f"<{text}>")
         return Value(self, constant, dtype, len(numbers))
 
     def index(self, index: Index, dtype: DType = DType.INT64) -> Value:
@@ -170,7 +170,7 @@ class Loop:
         self.code.builder.position_at_end(rest)
 
 
-def _literal(number: float, dtype: DType) -> str:
+def _spelling(number: float, dtype: DType) -> str:
     if dtype is DType.BOOL:
         return "true" if number else "false"
     if not dtype.is_float:

@@ -31,6 +31,13 @@ def mangled(dtype: DType, lanes: int) -> str:
     return element if lanes == 1 else f"v{lanes}{element}"
 
 
+def literal(type: ir.Type, text: str) -> ir.Constant:
+    """A constant from its text, which llvmlite would otherwise repeat for every lane."""
+    constant = ir.FormattedConstant(ir.IntType(1), text)
+    constant.type = type
+    return constant
+
+
 Operator: TypeAlias = "Callable[[Value, Value | float], Value]"
 
 
@@ -182,7 +189,7 @@ class Value:
     def _as_vector(self) -> ir.Value:
         if self.lanes > 1:
             return self.raw
-        empty = ir.VectorType(self.raw.type, 1)(ir.Undefined)
+        empty = literal(ir.VectorType(self.raw.type, 1), "poison")
         return self.code.builder.insert_element(empty, self.raw, ir.IntType(32)(0))
 
 
