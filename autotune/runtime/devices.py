@@ -1,0 +1,96 @@
+"""The seams between the shared run time, each device, and each array library."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol
+
+from schedules.plan import Array
+from schedules.schedule import Schedule
+from schedules.target import Target
+
+#: Starts a schedule's launches, given their arguments as signed 64-bit integers: the address of each
+#: input and output, the bits of each scalar, the address of the scratch space, then the parameters.
+Launcher = Callable[[tuple[int, ...]], object]
+
+#: For each array library but NumPy, the module whose `arrays(array)` returns the array's `Arrays`.
+ADAPTERS = {"cupy": "autotune.runtime.cuda"}
+
+
+class Device(Protocol):
+    """What tuning needs of a processor."""
+
+    def target(self, threads: int | None = None) -> Target: ...
+
+    def bind(
+        self, schedule: Schedule[Any], arrays: Sequence[Any], scalars: Sequence[float]
+    ) -> Callable[[], None]:
+        """Compile a candidate, without caching it, into a callable that runs it as a real call would.
+
+        `arrays` are the inputs and then the outputs. Only their addresses are used.
+        """
+
+
+class Arrays(Protocol):
+    """One library's arrays on one device.
+
+    On every repeated call the native entry calls `signature` and `address` on each array, an allocator
+    for each result, and a launcher for each step. No other Python runs, so these are best written in C:
+    an `attrgetter` or a `partial`, say.
+    """
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N"."""
+
+    @property
+    def signature(self) -> Callable[[Any], Hashable]:
+        """Gives equal values only for arrays of one dtype, shape, strides and device."""
+
+    @property
+    def address(self) -> Callable[[Any], int]:
+        """Gives the address of an array's first element."""
+
+    @property
+    def launcher(self) -> Callable[[Schedule[Any]], Launcher] | None:
+        """Loads a schedule. None on the CPU, where the native entry runs the launches itself."""
+
+    def describe(self, array: Any) -> Array: ...
+
+    def convert(self, value: Any) -> Any:
+        """One of these arrays as it is; anything else as one of them, or a TypeError."""
+
+    def copy(self, array: Any) -> Any: ...
+
+    def allocator(self, array: Array) -> Callable[[], Any]:
+        """A maker of uninitialised arrays with this dense layout, aligned to 64 bytes."""
+
+
+def device(name: str) -> Device:
+    kind, _, index = canonical_name(name).partition(":")
+    if kind == "cpu":
+        from autotune.runtime import cpu
+
+        return cpu
+    gpu: Device = importlib.import_module("autotune.runtime.cuda").device(int(index))
+    return gpu
+
+
+def canonical_name(name: str) -> str:
+    """A device's name as "cpu" or "cuda:N"."""
+    match = re.fullmatch(r"(cpu)|cuda(?::(\d+))?", str(name).strip().lower())
+    if not match:
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {name!r}")
+    return match[1] or f"cuda:{int(match[2] or 0)}"
+
+
+def foreign_arrays(value: object) -> Arrays | None:
+    """The library and device of an array that is not NumPy's. No library is imported to find out."""
+    for kind in type(value).__mro__:
+        adapter = ADAPTERS.get(kind.__module__.partition(".")[0])
+        if adapter:
+            arrays: Arrays = importlib.import_module(adapter).arrays(value)
+            return arrays
+    return None
