@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 
 from schedules.dtypes import DType
-from schedules.lowering.maths.coefficients import ERF, ERFC, NORMAL_TAIL
+from schedules.lowering.maths.coefficients import ERF, ERFC, NORMAL_TAIL, NORMAL_TAIL_PIECES, PIECES_PER_UNIT
 from schedules.lowering.maths.exponential import LOG2_E, exp2, precise_exp
 from schedules.lowering.maths.primitives import (
+    FORMATS,
     approximate,
     at_least,
     at_most,
     fma,
     is_gpu_float32,
     polynomial,
+    vpermi2,
 )
 from schedules.lowering.values import Value, where
 
@@ -27,16 +29,22 @@ _GELU_LIMIT = {DType.FLOAT32: 6.0, DType.FLOAT64: 8.5}
 def erf(x: Value) -> Value:
     """An odd polynomial under 1, and 1 - erfc from there. NaN takes the first."""
     size = abs(x)
-    near = fma(polynomial(x * x, ERF), size, size)
-    far = 1 - exp2(polynomial(at_most(size, _ERF_LIMIT[x.dtype]) - 1, ERFC), in_range=True)
+    near = fma(polynomial(x * x, ERF[x.dtype]), size, size)
+    far = 1 - exp2(polynomial(at_most(size, _ERF_LIMIT[x.dtype]) - 1, ERFC[x.dtype]), in_range=True)
     return where(size >= 1, far, near).intrinsic("copysign", x)
 
 
 def gelu(x: Value) -> Value:
-    """x·Φ(x) = max(x, 0) - |x|·Φ(-|x|): one polynomial and one exp2. NaN passes through the max."""
+    """x·Φ(x) = max(x, 0) - |x|·Φ(-|x|). Far from 0 the second term is 0. NaN passes through the first."""
     size = abs(x)
-    size = where(size < _GELU_LIMIT[x.dtype], size, 0)
-    tail = exp2(polynomial(size, NORMAL_TAIL), in_range=True)
+    if x.code.isa.family == "avx512" and x.dtype is DType.FLOAT32:
+        # Cubic pieces take half the time of the other way, since the look-ups leave the FMA units free.
+        size = at_most(size, (len(NORMAL_TAIL_PIECES) - 1) / PIECES_PER_UNIT)
+        piece = fma(size, PIECES_PER_UNIT, FORMATS[x.dtype].rounder).view(DType.INT32)
+        tail = polynomial(size, [vpermi2(table, piece) for table in zip(*NORMAL_TAIL_PIECES, strict=True)])
+    else:
+        size = where(size < _GELU_LIMIT[x.dtype], size, 0)
+        tail = exp2(polynomial(size, NORMAL_TAIL[x.dtype]), in_range=True)
     return fma(-size, tail, at_least(x, -0.0))
 
 

@@ -32,7 +32,7 @@ LN2 = {
 
 
 def exp2(x: Value, *, in_range: bool = False) -> Value:
-    """2^floor(x) times a polynomial in the rest: within 3 ulp, and exact at the integers.
+    """2^floor(x) times a polynomial in the rest: within 3.5 ulp, and exact at the integers.
 
     `in_range` promises a normal result, which saves two instructions on some CPUs.
     """
@@ -48,7 +48,7 @@ def exp2(x: Value, *, in_range: bool = False) -> Value:
 
 
 def _exp2_of_fraction(fraction: Value) -> Value:
-    return fma(polynomial(fraction, EXP2), fraction, 1)
+    return fma(polynomial(fraction, EXP2[fraction.dtype]), fraction, 1)
 
 
 def exp(x: Value) -> Value:
@@ -92,4 +92,4 @@ def _less_ln2_times(x: Value, times: Value) -> Value:
 
 
 def _small_expm1(x: Value) -> Value:
-    return fma(polynomial(x, EXP), x * x, x)
+    return fma(polynomial(x, EXP[x.dtype]), x * x, x)

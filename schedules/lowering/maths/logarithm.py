@@ -40,7 +40,7 @@ def long_log(x: Value) -> tuple[Value, Value]:
     term = cube * two_thirds
     low = fma(cube, two_thirds_low, fma(cube_low, two_thirds, product_error(cube, two_thirds, term)))
     low = fma(s_low * 2, fma(square, square, square) + 1, low)  # the slope of atanh is 1 + s² + s⁴ + …
-    low = fma(cube * square, polynomial(square, ATANH), low)
+    low = fma(cube * square, polynomial(square, ATANH[s.dtype]), low)
 
     ln2_high, ln2_low = LN2[x.dtype]
     high, first_error = _long_sum(exponent * ln2_high, s * 2)
@@ -57,7 +57,7 @@ def with_log_limits(x: Value, result: Value) -> Value:
 def _log(exponent: Value, f: Value) -> Value:
     s = f / (f + 2)
     square = s * s
-    series = fma(polynomial(square, ATANH), square, 2 / 3)
+    series = fma(polynomial(square, ATANH[s.dtype]), square, 2 / 3)
     # 2s = f - s·f. As f is exact, the division's rounding then touches only a small term.
     return fma(exponent, math.log(2), fma(s, fma(series, square, -f), f))
 

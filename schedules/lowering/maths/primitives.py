@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from schedules.dtypes import DType
@@ -62,9 +62,10 @@ def _halves(x: Value) -> tuple[Value, Value]:
     return high, x - high
 
 
-def polynomial(x: Value, table: Mapping[DType, Sequence[float]]) -> Value:
-    first, *rest = table[x.dtype]
-    total = x.constant(first)
+def polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:
+    """Horner's rule, highest power first."""
+    first, *rest = coefficients
+    _, total = x.with_others(first)
     for coefficient in rest:
         total = fma(total, x, coefficient)
     return total
@@ -127,6 +128,14 @@ def vscalef(x: Value, exponent: Value) -> Value:
     return _by_register(lambda *parts: _call_avx512("scalef", *parts), x, exponent)
 
 
+def vpermi2(table: Sequence[float], index: Value) -> Value:
+    """AVX-512's look-up among 32 float32 numbers in registers, by the low five bits of each index."""
+    low, high = (index.code.constants(half, DType.FLOAT32) for half in (table[:16], table[16:]))
+    return _by_register(
+        lambda part: low.call("llvm.x86.avx512.vpermi2var.ps.512", low, part, high), index, least_bits=512
+    )
+
+
 def _call_avx512(name: str, x: Value, operand: Value) -> Value:
     code, bits = x.code, x.lanes * x.dtype.bits
     every_lane = code.constant(-1, DType.INT16 if x.lanes == 16 else DType.INT8)
@@ -135,10 +144,10 @@ def _call_avx512(name: str, x: Value, operand: Value) -> Value:
     return x.call(f"llvm.x86.avx512.mask.{name}.{suffix}.{bits}", x, operand, x, every_lane, *rounding)
 
 
-def _by_register(emit: Callable[..., Value], *operands: Value) -> Value:
-    """x86 intrinsics take whole registers, so pad the operands to 128 bits or cut them to 512."""
+def _by_register(emit: Callable[..., Value], *operands: Value, least_bits: int = 128) -> Value:
+    """x86 intrinsics take whole registers, so pad the operands to `least_bits` or cut them to 512."""
     lanes, bits = operands[0].lanes, operands[0].dtype.bits
-    width = min(max(lanes, 128 // bits), 512 // bits)
+    width = min(max(lanes, least_bits // bits), 512 // bits)
     parts = [
         emit(*(operand.shuffle([(start + i) % lanes for i in range(width)]) for operand in operands))
         for start in range(0, lanes, width)
