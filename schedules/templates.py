@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from schedules.cpu import default as cpu_default
+from schedules.cpu import space as cpu
 from schedules.schedule import Schedule
 from schedules.space import Config, Space
-from schedules.target import Target
+from schedules.target import CpuTarget, Target
 from schedules.workload import Workload
 
 #: Raise this when a change to a template alters what a config's time would be.
@@ -14,20 +16,23 @@ REVISION = 1
 
 
 def space(workload: Workload, target: Target) -> Space:
-    raise NotImplementedError
+    assert isinstance(target, CpuTarget)
+    return cpu.space(workload, target)
 
 
 def default(workload: Workload, target: Target) -> Config:
     """A legal config that needs no tuning. Neighbouring sizes share a few of them."""
-    raise NotImplementedError
+    assert isinstance(target, CpuTarget)
+    return cpu_default.default(workload, target)
 
 
 def schedule(
-    workload: Workload, target: Target, config: Config, *, specialised: bool, aligned: bool = True
+    workload: Workload, target: Target, config: Config, *, specialised: bool, alignment: int = 16
 ) -> Schedule[Any]:
     """Apply a legal config.
 
     `specialised` compiles the inner extents in, which is for tuned workloads: other sizes share code.
-    `aligned` promises a GPU that every array starts on a multiple of 16 bytes.
+    `alignment` promises a GPU that every array starts on a multiple of that many bytes, 16 at most.
     """
-    raise NotImplementedError
+    assert isinstance(target, CpuTarget)
+    return cpu.schedule(workload, target, config, specialised)

@@ -1,0 +1,92 @@
+"""How a CPU vector reaches memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from schedules.dtypes import DType
+from schedules.lowering.code import Code, Pointer
+from schedules.lowering.frame import Place, Run
+from schedules.lowering.values import Index, Value
+from schedules.workload import COLUMNS, ROWS
+
+SMALLEST_STREAM_BYTES = 16
+
+
+def first_lanes(code: Code, count: Index, lanes: int) -> Value | None:
+    """The mask of the first `count` lanes."""
+    if isinstance(count, int):
+        return None if count >= lanes else code.constants([lane < count for lane in range(lanes)], DType.BOOL)
+    return code.constants(range(lanes), DType.INT32) < count.cast(DType.INT32)
+
+
+def prefetch(pointer: Pointer, for_writing: bool) -> None:
+    flags = (ir.IntType(32)(flag) for flag in (int(for_writing), 3, 1))  # keep in every cache; data
+    pointer.code.call("llvm.prefetch.p0", ir.VoidType(), pointer.raw, *flags)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Neighbouring elements along one axis."""
+
+    place: Place
+    axis: int
+    offset: int
+    lanes: int
+    mask: Value | None = None
+    stream: bool = False
+
+    def run(self, number: int) -> Run:
+        return Run.at(self.place, number, self.axis, self.offset, self.lanes)
+
+    def load(self, number: int) -> Value:
+        return self.run(number).load(self.mask)
+
+    def store(self, number: int, value: Value) -> None:
+        _store(self.run(number), value, self.mask, self.stream)
+
+
+@dataclass(frozen=True)
+class PackedSpan:
+    """Vector number `vector` of a group of short rows that lie end to end."""
+
+    place: Place
+    rows: int
+    columns: int
+    vector: int
+    lanes: int
+    stream: bool
+    mask: None = None
+
+    @property
+    def elements(self) -> range:
+        return range(self.vector * self.lanes, (self.vector + 1) * self.lanes)
+
+    def run(self, number: int) -> Run:
+        return Run.at(self.place, number, COLUMNS, self.elements.start, self.lanes)
+
+    def load(self, number: int) -> Value:
+        operand = self.place.frame.program.operands[number]
+        if operand.moves(COLUMNS):
+            return self.run(number).load()
+        by_row = Run.at(self.place, number, ROWS, 0, self.rows).load()
+        return by_row.shuffle([element // self.columns for element in self.elements])
+
+    def store(self, number: int, value: Value) -> None:
+        _store(self.run(number), value, None, self.stream)
+
+
+def _store(run: Run, value: Value, mask: Value | None, stream: bool) -> None:
+    size = run.lanes * run.dtype.bytes
+    if not stream or mask is not None or not run.is_contiguous or size < SMALLEST_STREAM_BYTES:
+        run.store(value, mask)
+        return
+    code = value.code
+    with code.builder.if_else((run.pointer.address % size).equals(0).raw) as (aligned, misaligned):
+        with aligned:
+            store = run.pointer.store(value.spread(run.lanes), size)
+            store.set_metadata("nontemporal", code.module.add_metadata([ir.IntType(32)(1)]))
+        with misaligned:
+            run.store(value)

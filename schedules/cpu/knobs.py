@@ -1,0 +1,68 @@
+"""The knobs of the CPU templates: what each gains and costs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from schedules.passes import Keep, Pass, passes
+from schedules.workload import COLUMNS, ROWS, Program
+
+
+@dataclass(frozen=True)
+class CodeKnobs:
+    """The knobs that shape the code."""
+
+    #: Which way the inner loop runs; a reduction runs along its own axis. "along" follows each row.
+    #: "down" follows a strip of columns, so what is broadcast over rows stays in registers. "packed" goes
+    #: down rows shorter than a vector, several to a vector, and wastes no lanes.
+    walk: Literal["along", "down", "packed"]
+    #: Elements in a vector. Fewer than the hardware's suit short rows.
+    lanes: int
+    #: Rows, or vectors of columns, that are walked together. They hide each other's latency, and rows
+    #: share the shuffles that fold their lanes. Each costs registers.
+    tracks: int
+    #: Steps of each track in one turn of the loop.
+    unroll: int
+    #: What later passes reuse. "registers" unrolls the whole line; the others trade a buffer's traffic
+    #: against computing values again.
+    keep: Keep | Literal["registers"]
+    #: Find the peak and the sum of exponentials in one pass, for an extra exponential a step.
+    online: bool
+    #: How many bytes ahead to prefetch, or 0.
+    prefetch: int
+    #: "prefetch" asks for the output's cache lines early. "stream" writes round the cache, which saves
+    #: reading those lines, and loses if the output would have stayed there.
+    store: Literal["plain", "prefetch", "stream"]
+
+    @property
+    def axis(self) -> int:
+        return COLUMNS if self.walk == "along" else ROWS
+
+    @property
+    def resident(self) -> bool:
+        return self.keep == "registers"
+
+    def passes(self, program: Program) -> tuple[Pass, ...]:
+        return passes(program, self.axis, self.online, "none" if self.keep == "registers" else self.keep)
+
+
+@dataclass(frozen=True)
+class TaskKnobs:
+    """The knobs that only cut the work up, so that changing them compiles nothing."""
+
+    threads: int
+    #: Claims of work for each thread. More balance the load, and fewer cost less to hand out.
+    shares: int
+    #: Pieces of each line, reduced apart and then merged. They give threads work when lines are few,
+    #: and cost a round of the pool for each pass.
+    parts: int
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The code's knobs, with the few facts about the sizes that it relies on."""
+
+    knobs: CodeKnobs
+    split: bool  # whether a task may cover only part of a line
+    most_steps: int  # a bound on the steps along a line; if it stays in registers, over half are whole

@@ -1,0 +1,157 @@
+"""Which CPU configs are legal for a workload, and the schedule of each."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import astuple, fields
+from functools import partial
+from typing import Any
+
+from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
+from schedules.cpu.kernel import MOST_PARTS, emit
+from schedules.cpu.knobs import CodeKnobs, Shape, TaskKnobs
+from schedules.cpu.packed import group
+from schedules.cpu.tiling import bundle_lines, scratch_bytes, step_length, task_count, tiling
+from schedules.lowering.cascade import RUN_STEPS, most_steps
+from schedules.lowering.frame import nest_parameters
+from schedules.lowering.sweep import phases
+from schedules.passes import follows_peak, passes, slot_count, widest_bytes
+from schedules.schedule import CpuLaunch, Schedule, Variant
+from schedules.space import Config, Space
+from schedules.target import CpuTarget
+from schedules.workload import COLUMNS, CONTIGUOUS, ROWS, Program, Workload
+
+MOST_INSTRUCTIONS = 1200  # in an unrolled body: longer ones only compile slowly and crowd the decoder
+MOST_RESIDENT_VECTORS = 32
+LEAST_PART_ELEMENTS = 2048
+
+
+def widest_lanes(program: Program, target: CpuTarget) -> int:
+    return target.isa.vector_bytes // widest_bytes(program)
+
+
+def can_pack(workload: Workload, lanes: int) -> bool:
+    columns = workload.extents[COLUMNS]
+    end_to_end = all(
+        operand.layout[ROWS:] == CONTIGUOUS * 2
+        for operand in workload.program.operands
+        if operand.moves(ROWS) and operand.moves(COLUMNS)
+    )
+    return end_to_end and 1 < columns < lanes and group(columns, lanes)[1] <= 16
+
+
+def split_config(config: Config) -> tuple[CodeKnobs, TaskKnobs]:
+    code, tasks = (
+        {field.name: config[field.name] for field in fields(kind)} for kind in (CodeKnobs, TaskKnobs)
+    )
+    return CodeKnobs(**code), TaskKnobs(**tasks)
+
+
+def space(workload: Workload, target: CpuTarget) -> Space:
+    program, lanes = workload.program, widest_lanes(workload.program, target)
+    walks = {"rows": ["along"], "columns": ["down"], "broadcast": ["along", "down"]}[program.kind]
+    if program.kind != "rows" and can_pack(workload, lanes):
+        walks.append("packed")
+    reduces = program.kind != "broadcast"
+    keeps: list[str] = ["none", "registers"] if reduces else ["none"]
+    if program.reduced_axis is not None:
+        plain, costly, every = (
+            passes(program, program.reduced_axis, False, k) for k in ("none", "costly", "all")
+        )
+        keeps += ["costly"] * (costly != plain) + ["all"] * (every != costly)
+    knobs: dict[str, list[Any]] = {
+        "walk": walks,
+        "lanes": powers_of_two(max(2, lanes // (4 if program.kind == "rows" else 2)), lanes),
+        "tracks": [1, 2, 4, 8, 16] if program.kind == "rows" else [1, 2, 3, 4, 6, 8, 12, 16],
+        "unroll": [1, 2, 3, 4, 6, 8],
+        "keep": keeps,
+        "online": [False, True] if any(follows_peak(program, expr) for expr in program.nodes) else [False],
+        "prefetch": [0, 256, 1024, 2048, 4096, 8192],
+        "store": ["plain", "prefetch"] + ["stream"] * (target.isa.family != "neon"),
+        "threads": sorted({*powers_of_two(1, target.threads), target.threads}),
+        "shares": [1, 2, 4, 8, 32],
+        "parts": powers_of_two(1, MOST_PARTS) if reduces else [1],
+    }
+    if not any(output.moves(ROWS) and output.moves(COLUMNS) for output in program.outputs):
+        knobs["store"] = ["plain"]
+    return Space(knobs, partial(_is_legal, workload))
+
+
+def unrolled_vectors(workload: Workload, knobs: CodeKnobs) -> int:
+    """How many vectors one turn of the inner loop handles."""
+    if knobs.walk == "packed":
+        return knobs.unroll * group(workload.extents[COLUMNS], knobs.lanes)[1]
+    if not knobs.resident:
+        return knobs.tracks * knobs.unroll
+    return knobs.tracks * ceil_div(workload.extents[knobs.axis], step_length(workload, knobs))
+
+
+def _is_legal(workload: Workload, config: Config) -> bool:
+    """Rules out what cannot be emitted, and what would only repeat a simpler config."""
+    knobs, tasks = split_config(config)
+    program = workload.program
+    if knobs.walk == "packed" and not (
+        can_pack(workload, knobs.lanes) and knobs.tracks == 1 and knobs.keep == "none"
+    ):
+        return False
+    sequence, vectors = knobs.passes(program), unrolled_vectors(workload, knobs)
+    length, lines = workload.extents[knobs.axis], workload.extents[ROWS + COLUMNS - knobs.axis]
+    step, keeps = step_length(workload, knobs), slot_count(sequence) > 0
+    faults = (
+        knobs.tracks > 1 and bundle_lines(knobs) > lines,
+        knobs.unroll > 1 and step * tasks.parts > length,
+        knobs.walk == "along" and knobs.tracks > knobs.lanes,
+        vectors > 1 and vectors * sum(one.cost + 1 for one in sequence) > MOST_INSTRUCTIONS,
+        knobs.resident and not 0 < vectors <= MOST_RESIDENT_VECTORS,
+        knobs.resident and (knobs.unroll > 1 or knobs.online or tasks.parts > 1),
+        knobs.keep in ("costly", "all") and not keeps,
+        knobs.walk == "packed"
+        and program.kind == "columns"
+        and step > 2 * RUN_STEPS,  # leftovers add one by one
+        knobs.store == "prefetch" and not knobs.prefetch,
+        tasks.threads == 1 and tasks.shares > 1 and knobs.walk != "down",
+        tasks.parts > 1 and not _may_split(workload, knobs, tasks, keeps),
+    )
+    return not any(faults)
+
+
+def _may_split(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs, keeps: bool) -> bool:
+    """Parts must be worth merging, and their scratch space must stay near a line for each thread."""
+    length = workload.extents[knobs.axis]
+    lines = workload.elements // max(length, 1)
+    planes = math.prod(workload.extents[:ROWS])
+    if length // tasks.parts < RUN_STEPS or workload.elements // (planes * tasks.parts) < LEAST_PART_ELEMENTS:
+        return False
+    if keeps:
+        return knobs.walk == "along" and knobs.tracks == 1 and lines <= tasks.threads
+    return (lines if knobs.walk == "along" else planes) <= 4 * tasks.threads
+
+
+def schedule(workload: Workload, target: CpuTarget, config: Config, specialised: bool) -> Schedule[CpuLaunch]:
+    knobs, tasks = split_config(config)
+    program, tiles = workload.program, tiling(workload, knobs, tasks)
+    fixed = set(range(-program.rank + 1, 0)) if specialised else set()
+    if knobs.walk == "packed":
+        fixed.add(COLUMNS)
+    if knobs.resident and knobs.walk == "down":
+        fixed.add(ROWS)
+    steps = tiles.part // step_length(workload, knobs)
+    if knobs.resident:
+        steps = next_power_of_two(steps)
+    else:
+        steps = 0 if program.kind == "broadcast" else most_steps(steps)
+    shape = Shape(knobs, split=tiles.parts > 1, most_steps=steps)
+    extents = tuple(n if axis in fixed else None for axis, n in enumerate(workload.extents, -program.rank))
+
+    launches = []
+    for phase in phases(knobs.passes(program), shape.split):
+        count = task_count(workload, tiles) // (1 if phase.walks else tiles.parts)
+        threads = min(tasks.threads, count) if phase.walks else 1
+        launches.append(CpuLaunch(phase.function, count, max(1, count // (threads * tasks.shares)), threads))
+    return Schedule(
+        Variant(program, target.isa, shape, extents),
+        emit,
+        (*nest_parameters(workload), *astuple(tiles)),
+        tuple(launches),
+        scratch_bytes(workload, knobs, tiles, tasks.threads),
+    )

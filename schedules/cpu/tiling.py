@@ -1,0 +1,78 @@
+"""Cut a workload into tasks, and lay out the scratch space that they need."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from schedules.arithmetic import ceil_div, round_up
+from schedules.cpu.knobs import CodeKnobs, TaskKnobs
+from schedules.cpu.packed import group
+from schedules.lowering.sweep import PARTIAL_BYTES
+from schedules.passes import slot_count, widest_bytes
+from schedules.workload import COLUMNS, ROWS, Workload
+
+CACHE_LINE_BYTES = 64
+
+Number = TypeVar("Number")
+
+
+@dataclass(frozen=True)
+class Tiling(Generic[Number]):
+    """Numbers when a kernel is scheduled, and the parameters that hold them when it is emitted."""
+
+    block: Number  # lines in a task
+    blocks: Number  # across a plane
+    part: Number  # elements of a line in a task
+    parts: Number  # along a line
+    plane_lines: Number  # padded to whole vectors, as the partial results are
+    line_count: Number  # over all planes
+    slot_bytes: Number  # of one buffer of kept values
+    buffers_offset: Number  # in the scratch space, after the partial results
+
+
+def step_length(workload: Workload, knobs: CodeKnobs) -> int:
+    """How far along a line one turn of the loop goes."""
+    if knobs.walk == "packed":
+        return knobs.unroll * group(workload.extents[COLUMNS], knobs.lanes)[0]
+    return knobs.unroll * (knobs.lanes if knobs.walk == "along" else 1)
+
+
+def bundle_lines(knobs: CodeKnobs) -> int:
+    return knobs.tracks * (1 if knobs.walk == "along" else knobs.lanes)
+
+
+def tiling(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> Tiling[int]:
+    program, planes = workload.program, math.prod(workload.extents[:ROWS])
+    length, lines = workload.extents[knobs.axis], workload.extents[ROWS + COLUMNS - knobs.axis]
+    wanted = ceil_div(tasks.threads * tasks.shares, planes)
+    parts = tasks.parts
+    if program.kind == "broadcast":  # cut between rows first, so that a task's memory is in one piece
+        parts = ceil_div(wanted, ceil_div(lines, knobs.tracks)) if knobs.walk == "along" else wanted
+    step = step_length(workload, knobs)
+    part = round_up(ceil_div(max(length, 1), parts), step)
+    parts = ceil_div(max(length, 1), part)
+    block = round_up(ceil_div(lines, ceil_div(wanted, parts)), bundle_lines(knobs))
+    plane_lines = round_up(lines, knobs.lanes)
+    partials = sum(expr.is_reduction for expr in program.nodes) * parts * planes * plane_lines
+    return Tiling(
+        block=block,
+        blocks=ceil_div(lines, block),
+        part=part,
+        parts=parts,
+        plane_lines=plane_lines,
+        line_count=planes * plane_lines,
+        slot_bytes=round_up(part * bundle_lines(knobs) * widest_bytes(program), CACHE_LINE_BYTES),
+        buffers_offset=round_up(partials * PARTIAL_BYTES, CACHE_LINE_BYTES) if parts > 1 else 0,
+    )
+
+
+def task_count(workload: Workload, tiles: Tiling[int]) -> int:
+    return math.prod(workload.extents[:ROWS]) * tiles.blocks * tiles.parts
+
+
+def scratch_bytes(workload: Workload, knobs: CodeKnobs, tiles: Tiling[int], threads: int) -> int:
+    """A whole line's buffers last for one task, so a thread owns them. A part's must outlast its phase."""
+    owners = task_count(workload, tiles) if tiles.parts > 1 else threads
+    return tiles.buffers_offset + owners * slot_count(knobs.passes(workload.program)) * tiles.slot_bytes

@@ -1,0 +1,144 @@
+"""A kernel's arguments, and places in its loop nest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import ir
+
+from schedules.dtypes import DType
+from schedules.lowering.code import BYTE, Code, Pointer
+from schedules.lowering.storage import stored_type
+from schedules.lowering.values import Index, Value, llvm_type, mangled
+from schedules.schedule import Variant
+from schedules.workload import BROADCAST, CONTIGUOUS, STRIDED, Operand, Program, Workload
+
+
+def nest_parameters(workload: Workload) -> tuple[int, ...]:
+    """What a `Frame` reads after the scratch address. A template's own parameters follow."""
+    strides = (
+        stride
+        for operand, strides in zip(workload.program.operands, workload.strides, strict=True)
+        for letter, stride in zip(operand.layout, strides, strict=True)
+        if letter == STRIDED
+    )
+    return (*workload.extents, *strides)
+
+
+def word_count(program: Program) -> int:
+    """How many arguments a `Frame` reads."""
+    strided = sum(operand.layout.count(STRIDED) for operand in program.operands)
+    return len(program.operands) + program.scalar_count + 1 + program.rank + strided
+
+
+class Frame:
+    """Extents and strides are numbers where the variant fixes them, and else run-time values."""
+
+    def __init__(
+        self, code: Code, variant: Variant[Any], words: Iterator[Value], address_space: int = 0
+    ) -> None:
+        self.code, self.program = code, variant.program
+        self.origin = Place(
+            self, tuple(code.pointer(next(words), address_space) for _ in self.program.operands)
+        )
+        self.scalars = [next(words) for _ in range(self.program.scalar_count)]
+        self.scratch = code.pointer(next(words), address_space)
+        passed = [next(words) for _ in variant.extents]
+        self.extents: list[Index] = [
+            word if fixed is None else fixed for word, fixed in zip(passed, variant.extents, strict=True)
+        ]
+        self.strides = [self._strides(operand, words) for operand in self.program.operands]
+
+    def _strides(self, operand: Operand, words: Iterator[Value]) -> list[Index]:
+        strides: list[Index] = [next(words) if letter == STRIDED else 0 for letter in operand.layout]
+        dense: Index = operand.dtype.bytes
+        for axis in reversed(range(len(strides))):
+            if operand.layout[axis] == CONTIGUOUS:
+                strides[axis] = dense
+            if operand.layout[axis] != BROADCAST and axis > 0:
+                dense = dense * self.extents[axis]
+        return strides
+
+    def place(self, flat: Index, axes: int) -> Place:
+        """The place whose first `axes` indices, counted in row-major order, are number `flat`."""
+        place = self.origin
+        for axis in reversed(range(axes)):
+            extent = self.extents[axis]
+            if isinstance(flat, Value) and isinstance(extent, Value):
+                extent = extent.cast(flat.dtype)
+            flat, index = (flat // extent, flat % extent) if axis else (0, flat)
+            place = place.moved(axis, index)
+        return place
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where every operand stands at one index of the nest."""
+
+    frame: Frame
+    pointers: tuple[Pointer, ...]
+
+    def moved(self, axis: int, steps: Index) -> Place:
+        return Place(
+            self.frame, tuple(self.pointer(number, axis, steps) for number in range(len(self.pointers)))
+        )
+
+    def pointer(self, number: int, axis: int, steps: Index) -> Pointer:
+        if not self.frame.program.operands[number].moves(axis) or (isinstance(steps, int) and steps == 0):
+            return self.pointers[number]
+        wide = steps if isinstance(steps, int) else steps.cast(DType.INT64)
+        return self.pointers[number] + wide * self.frame.strides[number][axis]
+
+
+@dataclass(frozen=True)
+class Run:
+    """Some neighbouring elements of one operand, for a vector to load or store."""
+
+    pointer: Pointer
+    dtype: DType  # as stored
+    lanes: int
+    stride: Index
+
+    @classmethod
+    def at(cls, place: Place, number: int, axis: int, offset: int, lanes: int) -> Run:
+        """One lane stands for all where the operand does not move along the axis."""
+        operand = place.frame.program.operands[number]
+        pointer, stride = place.pointer(number, axis, offset), place.frame.strides[number][axis]
+        return cls(pointer, stored_type(operand.dtype), lanes if operand.moves(axis) else 1, stride)
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.lanes == 1 or (isinstance(self.stride, int) and self.stride == self.dtype.bytes)
+
+    def load(self, mask: Value | None = None, align: int = 1) -> Value:
+        """Lanes outside the mask read as 0 and touch no memory. The first lane of a `Run` of one exists."""
+        if self.is_contiguous and (mask is None or self.lanes == 1):
+            return self.pointer.load(self.dtype, self.lanes, align)
+        zeros = self.pointer.code.constant(0, self.dtype, self.lanes)
+        name, arguments = self._masked("load", "gather", mask, align)
+        return zeros.like(zeros.code.call(name, zeros.raw.type, *arguments, zeros.raw))
+
+    def store(self, value: Value, mask: Value | None = None, align: int = 1) -> None:
+        value = value.spread(self.lanes)
+        if self.is_contiguous and (mask is None or self.lanes == 1):
+            self.pointer.store(value, align)
+        else:
+            name, arguments = self._masked("store", "scatter", mask, align)
+            value.code.call(name, ir.VoidType(), value.raw, *arguments)
+
+    def _masked(
+        self, contiguous: str, strided: str, mask: Value | None, align: int
+    ) -> tuple[str, Sequence[ir.Value]]:
+        code, address = self.pointer.code, self.pointer.raw
+        space = f"p{address.type.addrspace}"
+        verb = contiguous
+        if not self.is_contiguous:
+            verb, space, align = strided, f"v{self.lanes}{space}", min(align, self.dtype.bytes)
+            offsets = code.constants(range(self.lanes), DType.INT64) * self.stride
+            address = code.builder.gep(address, [offsets.raw], source_etype=BYTE)
+            address.type = ir.VectorType(self.pointer.raw.type, self.lanes)
+        flags = code.constant(1, DType.BOOL, self.lanes) if mask is None else mask
+        name = f"llvm.masked.{verb}.{mangled(self.dtype, self.lanes)}.{space}"
+        return name, (address, llvm_type(DType.INT32)(align), flags.raw)
