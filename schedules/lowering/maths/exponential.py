@@ -32,7 +32,7 @@ LN2 = {
 
 
 def exp2(x: Value, *, in_range: bool = False) -> Value:
-    """2^floor(x) times a polynomial in the rest: within 3.5 ulp, and exact at the integers.
+    """2^floor(x) times a polynomial in the rest: in about 3 ulp, and exact at the integers.
 
     `in_range` promises a normal result, which saves two instructions on some CPUs.
     """
