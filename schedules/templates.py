@@ -6,6 +6,8 @@ from typing import Any
 
 from schedules.cpu import default as cpu_default
 from schedules.cpu import space as cpu
+from schedules.cuda import default as cuda_default
+from schedules.cuda import space as cuda
 from schedules.schedule import Schedule
 from schedules.space import Config, Space
 from schedules.target import CpuTarget, Target
@@ -16,14 +18,14 @@ REVISION = 1
 
 
 def space(workload: Workload, target: Target) -> Space:
-    assert isinstance(target, CpuTarget)
-    return cpu.space(workload, target)
+    return cpu.space(workload, target) if isinstance(target, CpuTarget) else cuda.space(workload, target)
 
 
 def default(workload: Workload, target: Target) -> Config:
     """A legal config that needs no tuning. Neighbouring sizes share a few of them."""
-    assert isinstance(target, CpuTarget)
-    return cpu_default.default(workload, target)
+    if isinstance(target, CpuTarget):
+        return cpu_default.default(workload, target)
+    return cuda_default.default(workload, target)
 
 
 def schedule(
@@ -34,5 +36,6 @@ def schedule(
     `specialised` compiles the inner extents in, which is for tuned workloads: other sizes share code.
     `alignment` promises a GPU that every array starts on a multiple of that many bytes, 16 at most.
     """
-    assert isinstance(target, CpuTarget)
-    return cpu.schedule(workload, target, config, specialised)
+    if isinstance(target, CpuTarget):
+        return cpu.schedule(workload, target, config, specialised)
+    return cuda.schedule(workload, target, config, specialised, alignment)

@@ -90,7 +90,7 @@ def _task(
         return start, smaller(start + size, frame.extents[along])
 
     plane = number if frame.program.rank > 2 else 0
-    place = frame.place(plane, frame.program.rank - 2)
+    place = frame.place(plane, range(frame.program.rank - 2))
     stretch = piece(axis, tiles.part) if shape.split else (0, frame.extents[axis])
     return Task(
         shape, place, tiles.plane_lines * plane, piece(ROWS + COLUMNS - axis, tiles.block), stretch

@@ -61,14 +61,14 @@ class Frame:
                 dense = dense * self.extents[axis]
         return strides
 
-    def place(self, flat: Index, axes: int) -> Place:
-        """The place whose first `axes` indices, counted in row-major order, are number `flat`."""
+    def place(self, flat: Index, axes: Sequence[int]) -> Place:
+        """The place that is number `flat` when those axes are counted through in row-major order."""
         place = self.origin
-        for axis in reversed(range(axes)):
+        for axis in reversed(axes):
             extent = self.extents[axis]
             if isinstance(flat, Value) and isinstance(extent, Value):
                 extent = extent.cast(flat.dtype)
-            flat, index = (flat // extent, flat % extent) if axis else (0, flat)
+            flat, index = (0, flat) if axis == axes[0] else (flat // extent, flat % extent)
             place = place.moved(axis, index)
         return place
 

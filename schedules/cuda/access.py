@@ -1,0 +1,56 @@
+"""How a CUDA thread reaches memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from schedules.lowering.code import Variable
+from schedules.lowering.frame import Place, Run
+from schedules.lowering.values import Value
+from schedules.workload import COLUMNS
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Neighbouring elements of one row, all of which exist."""
+
+    place: Place
+    lanes: int
+    alignments: tuple[int, ...]
+    writable: Value | bool = True
+    mask: None = None
+
+    def run(self, number: int) -> Run:
+        return Run.at(self.place, number, COLUMNS, 0, self.lanes)
+
+    def load(self, number: int) -> Value:
+        return self.run(number).load(align=self.alignments[number])
+
+    def store(self, number: int, value: Value) -> None:
+        with value.code.when(self.writable):
+            self.run(number).store(value, align=self.alignments[number])
+
+
+class Fetched:
+    """A chunk that may lie past the end. Its inputs are loaded at once, so that many are in flight."""
+
+    def __init__(
+        self,
+        chunk: Chunk,
+        present: Value | bool,
+        inputs: Iterable[int],
+        load: Callable[[int], Value] | None = None,
+    ) -> None:
+        self.lanes, self.mask = chunk.lanes, present if isinstance(present, Value) else None
+        self._chunk, self._present = chunk, present
+        with chunk.place.frame.code.when(present):
+            loaded = {number: Variable((load or chunk.load)(number)) for number in inputs}
+        self._inputs = {number: variable.get() for number, variable in loaded.items()}  # undefined if absent
+
+    def load(self, number: int) -> Value:
+        return self._inputs[number]
+
+    def store(self, number: int, value: Value) -> None:
+        with value.code.when(self._present):
+            self._chunk.store(number, value)

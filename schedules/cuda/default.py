@@ -1,0 +1,84 @@
+"""The config that a CUDA workload gets with no tuning. Sizes enter only through a few thresholds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from schedules.arithmetic import ceil_div, next_power_of_two
+from schedules.cuda.knobs import WARP, Knobs
+from schedules.cuda.share import stage_bytes, walked_inputs
+from schedules.cuda.space import line_length, space, widest_width
+from schedules.passes import widest_bytes
+from schedules.space import Config
+from schedules.target import CudaTarget
+from schedules.workload import COLUMNS, Workload
+
+HELD_REGISTERS = 32  # of a thread, for its part of a line
+STAGED_BYTES = 64 * 1024  # of a block, so that several blocks share a multiprocessor
+BLOCKS_A_MULTIPROCESSOR = 4
+
+
+def default(workload: Workload, target: CudaTarget) -> Config:
+    legal = space(workload, target)
+    plainest = {name: values[0] for name, values in legal.knobs.items()} | {"block": 128}
+    wishes = {"broadcast": _broadcast, "rows": _rows, "columns": _columns}[workload.program.kind]
+    online = {"online": legal.knobs["online"][-1]} if "online" in legal.knobs else {}
+    for wish in wishes(workload, target):
+        config = plainest | (online if wish.get("keep") != "registers" else {}) | wish
+        if config in legal:
+            return config
+    return plainest
+
+
+def _broadcast(workload: Workload, target: CudaTarget) -> Iterator[Config]:
+    widest = widest_width(workload.program)
+    even = math.gcd(widest, workload.extents[COLUMNS])
+    for unroll in (2, 1):
+        yield {"width": even if 2 * even >= widest > 2 else widest, "unroll": unroll}
+
+
+def _held_elements(workload: Workload) -> int:
+    program = workload.program
+    return max(1, HELD_REGISTERS * 4 // max(4, widest_bytes(program)) // max(1, len(walked_inputs(program))))
+
+
+def _parts(blocks: int, target: CudaTarget) -> Iterator[int]:
+    """From as many as fill the card, down to one."""
+    parts = next_power_of_two(ceil_div(BLOCKS_A_MULTIPROCESSOR * target.multiprocessors, blocks))
+    return (parts >> halvings for halvings in range(parts.bit_length()))
+
+
+def _rows(workload: Workload, target: CudaTarget) -> Iterator[Config]:
+    program, length = workload.program, max(1, line_length(workload))
+    widest, capacity, rows = widest_width(program), next_power_of_two(length), workload.elements // length
+    width = widest if length % widest == 0 or length > 8 * widest else 1
+    held = min(next_power_of_two(_held_elements(workload) + 1) // 2, HELD_REGISTERS if capacity > 512 else 16)
+    team = max(
+        capacity // max(held, width), min(capacity // width, 8) if width == 1 else min(capacity // width, 2)
+    )
+    team = max(team, 1 if length % width == 0 else width // 2)
+    if team <= 256:
+        yield {"keep": "registers", "width": width, "team": team, "block": max(team, 128)}
+    whole_block = {"width": width, "team": 256, "block": 256, "unroll": 4}
+    staged = length * stage_bytes(program, Knobs(1, 1, 1))
+    if rows >= target.multiprocessors and staged <= min(STAGED_BYTES, target.shared_bytes):
+        yield whole_block | {"keep": "shared"}
+    for parts in _parts(max(rows, 1), target):
+        yield whole_block | {"parts": parts}
+    yield {"team": min(capacity, WARP)}
+
+
+def _columns(workload: Workload, target: CudaTarget) -> Iterator[Config]:
+    length = max(1, line_length(workload))
+    width, lines = (
+        math.gcd(widest_width(workload.program), workload.extents[COLUMNS]),
+        workload.elements // length,
+    )
+    if length <= _held_elements(workload):
+        fitting = next_power_of_two(_held_elements(workload) // next_power_of_two(length))
+        yield {"keep": "registers", "width": min(width, fitting)}
+    seats = min(WARP // 2, next_power_of_two(ceil_div(lines, width)))
+    for parts in _parts(max(1, ceil_div(lines, seats * width)), target):
+        yield {"block": 256, "team": 256 // seats, "width": width, "unroll": 4, "parts": parts}
+    yield {"width": width}
