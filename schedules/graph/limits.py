@@ -1,0 +1,23 @@
+"""How large an expression may be. Past a limit it is refused at once, before anything is compiled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+
+    def check(self, count: int) -> None:
+        if count > self.most:
+            raise ValueError(f"the expression is past the limit of {self.most:,} {self.unit}")
+
+
+CHARACTERS = Limit(10_000, "characters")
+NESTING = Limit(64, "levels of nesting")
+DEPTH = Limit(500, "operations in one chain")
+OPERATIONS = Limit(2_000, "operations in one kernel")
+ARRAYS = Limit(64, "arrays")
+INTEGER_BITS = Limit(1_024, "bits in an integer")
