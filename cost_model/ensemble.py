@@ -11,7 +11,7 @@ MEMBERS = 4
 _ROUNDS = 16
 _PARAMETERS = {
     "tree_method": "exact",  # quicker than building histograms for so few rows
-    "max_depth": 4,
+    "max_depth": 3,
     "eta": 0.35,
     "lambda": 1.0,
     "min_child_weight": 0.5,

@@ -64,7 +64,9 @@ class TransferModel:
     def predict(self, rows: Sequence[Row]) -> np.ndarray:
         """Each row's speed. Rows may lack features, as when training; one never seen is a ModelError."""
         if unknown := sorted(set(feature_names(rows)) - set(self.names)):
-            raise ModelError(f"the model was trained on other features, without {', '.join(unknown)}; {_RETRAIN}")
+            raise ModelError(
+                f"the model was trained on other features, without {', '.join(unknown)}; {_RETRAIN}"
+            )
         return self.predict_matrix(feature_matrix(rows, self.names))
 
     def predict_matrix(self, matrix: np.ndarray) -> np.ndarray:
@@ -92,7 +94,9 @@ class TransferModel:
                 raise ValueError("the file is empty")
             booster.load_model(content)
             attributes = booster.attributes()
-            model = cls(booster, tuple(json.loads(attributes["features"] or "")), attributes["revision"] or "")
+            model = cls(
+                booster, tuple(json.loads(attributes["features"] or "")), attributes["revision"] or ""
+            )
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"{path} is not a cost model, or is damaged; {_RETRAIN}") from error
         booster.set_param({"nthread": 1})
@@ -101,5 +105,7 @@ class TransferModel:
                 f"{path} was trained on revision {model.revision!r} of the features, not {revision!r}; {_RETRAIN}"
             )
         if names is not None and (different := sorted(set(names) ^ set(model.names))):
-            raise ModelError(f"{path} was trained on other features ({', '.join(different)} differ); {_RETRAIN}")
+            raise ModelError(
+                f"{path} was trained on other features ({', '.join(different)} differ); {_RETRAIN}"
+            )
         return model

@@ -49,7 +49,7 @@ class Space:
         if valid is not None and not callable(valid):
             raise TypeError(f"valid must be a function of a config, got {type(valid).__name__}")
         self.knobs = {name: Knob(name, values) for name, values in knobs.items()}
-        self.valid = valid or (lambda _: True)
+        self.valid = valid
         self.shape = tuple(map(len, self.knobs.values()))
         #: The number of combinations, legal or not.
         self.combinations = math.prod(self.shape)
@@ -107,7 +107,7 @@ class Space:
         return dict(zip(self.knobs, map(tuple.__getitem__, self.knobs.values(), point), strict=True))
 
     def allows(self, point: Point) -> bool:
-        return bool(self.valid(self.config(point)))
+        return self.valid is None or bool(self.valid(self.config(point)))
 
     def grid(self) -> Iterator[Point]:
         """Every combination in order, legal or not."""

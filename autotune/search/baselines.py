@@ -11,7 +11,7 @@ from autotune.search.ledger import Ledger
 from schedules.space import Point
 
 #: A grid skips this many illegal combinations for one trial, so that a vast barren stretch cannot hang it.
-_GRID_PATIENCE = 100_000
+_GRID_PATIENCE = 10_000
 
 
 def grid(ledger: Ledger) -> Iterator[Point | None]:
