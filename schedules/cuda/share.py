@@ -114,7 +114,7 @@ class Share:
         return base + position * (stage_bytes(self.place.frame.program, self.shape.knobs) // self._spacing)
 
     def _fill_stage(self) -> dict[int, Pointer]:
-        """Copy the share into shared memory. A thread reads back only its own cells, so no barrier follows."""
+        """Copy the share into shared memory. A thread reads only its own cells, so no barrier follows."""
         knobs, code, program = self.shape.knobs, self.place.frame.code, self.place.frame.program
         memory, stage = thread.shared_memory(code, None), {}
         for number in staged_inputs(program):

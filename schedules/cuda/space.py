@@ -36,7 +36,7 @@ def widest_width(program: Program) -> int:
 
 
 def split_config(config: Config) -> tuple[Knobs, int]:
-    """`parts` cuts each line over that many blocks. It fills the card when lines are few, for a launch a pass."""
+    """`parts` cuts each line over that many blocks, to fill the card with few lines, at a launch a pass."""
     return Knobs(**{name: value for name, value in config.items() if name != "parts"}), config.get("parts", 1)
 
 

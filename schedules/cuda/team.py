@@ -11,7 +11,7 @@ from schedules.dtypes import DType
 from schedules.expr import Expr
 from schedules.lowering.code import Code, Pointer
 from schedules.lowering.reducer import Reducer, State, tree
-from schedules.lowering.values import Index, Value
+from schedules.lowering.values import Index
 from schedules.workload import Program
 
 
