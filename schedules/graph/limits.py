@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,10 @@ class Limit:
 
     def check(self, count: int) -> None:
         if count > self.most:
-            raise ValueError(f"the expression is past the limit of {self.most:,} {self.unit}")
+            self.refuse()
+
+    def refuse(self) -> NoReturn:
+        raise ValueError(f"the expression is past the limit of {self.most:,} {self.unit}") from None
 
 
 CHARACTERS = Limit(10_000, "characters")

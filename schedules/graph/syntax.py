@@ -30,13 +30,17 @@ def _bitwise(combine: Callable[..., Tensor], *given: Any) -> Tensor:
     return _logical(combine, *operands)
 
 
-def _getitem(x: Tensor, index: Any) -> Tensor:
+def _getitem(given: Any, index: Any) -> Tensor:
     """Add axes, as x[:, None] does."""
+    x = as_tensor(given)
     parts = index if isinstance(index, tuple) else (index,)
     for part in parts:
         if not (part is None or part is ... or (isinstance(part, slice) and part == slice(None))):
             raise TypeError(f"a traced array takes only None, : and ... as an index, got {part!r}")
-    return reshape(x, np.broadcast_to(False, x.shape)[parts].shape)
+    try:
+        return reshape(x, np.broadcast_to(False, x.shape)[parts].shape)
+    except IndexError as error:
+        raise ValueError(f"cannot index {x!r}: {error}") from None
 
 
 def _expand_dims(a: Tensor, axis: Any) -> Tensor:
@@ -116,7 +120,8 @@ def operate(name: str, *given: Any) -> Tensor:
     """A Python operator. Between literals, and between integers, it is Python's own arithmetic."""
     operands = [as_tensor(x) for x in given]
     literal = all(x.weak and x.op == "constant" for x in operands)
-    if not (literal or all(x.weak and isinstance(x.number, int) for x in operands)):
+    integral = all(x.weak and isinstance(x.number, int) for x in operands)
+    if name not in _PYTHON or not (literal or integral):
         return _FUNCTIONS[name](*operands)
     number = _PYTHON[name](*(x.number for x in operands))
     if isinstance(number, int):
