@@ -1,15 +1,18 @@
 """No test reads or writes the user's own log or kernel cache."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """One cache for the whole run, so that tests share their compiles."""
-    log = tmp_path_factory.mktemp("log") / "log.jsonl"
+def pytest_configure(config):
+    """This comes before the tests are imported, which may already compile. They all share one cache."""
+    folder, patch = tempfile.TemporaryDirectory(prefix="autotune-"), pytest.MonkeyPatch()
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(patch.undo)
+    log = Path(folder.name, "log.jsonl")
     log.touch()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AUTOTUNE_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setenv("AUTOTUNE_LOG", str(log))
-        patch.delenv("AUTOTUNE_THREADS", raising=False)
-        yield
+    patch.setenv("AUTOTUNE_LOG", str(log))
+    patch.setenv("AUTOTUNE_CACHE", str(Path(folder.name, "cache")))
+    patch.delenv("AUTOTUNE_THREADS", raising=False)

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import importlib
 import re
+import sys
 from collections.abc import Callable, Hashable, Sequence
+from operator import attrgetter
 from typing import Any, Protocol
 
+import numpy as np
+
+from schedules.dtypes import DType
 from schedules.plan import Array
 from schedules.schedule import Schedule
 from schedules.target import Target
@@ -64,8 +69,44 @@ class Arrays(Protocol):
 
     def copy(self, array: Any) -> Any: ...
 
-    def allocator(self, array: Array) -> Callable[[], Any]:
-        """A maker of uninitialised arrays with this dense layout, aligned to 64 bytes."""
+    def allocator(self, array: Array) -> Callable[[], Any] | None:
+        """A maker of uninitialised arrays with this dense layout, aligned to 64 bytes.
+
+        None for NumPy, whose arrays the native entry makes itself.
+        """
+
+
+class _NumpyArrays:
+    device = "cpu"
+    signature = attrgetter("dtype", "shape", "strides")
+    address = attrgetter("ctypes.data")
+    launcher = None
+
+    def describe(self, array: Any) -> Array:
+        return Array(as_dtype(array.dtype), array.shape, array.strides)
+
+    def convert(self, value: Any) -> Any:
+        masked = sys.modules.get("numpy.ma")
+        if masked and isinstance(value, masked.MaskedArray):
+            raise TypeError("expected a plain array, got a masked one: fill it, or use softmax's mask=")
+        array = np.asarray(value)
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+    def copy(self, array: Any) -> Any:
+        return array.copy(order="K")
+
+    def allocator(self, array: Array) -> None:
+        return None
+
+
+NUMPY: Arrays = _NumpyArrays()
+
+
+def as_dtype(dtype: np.dtype[Any]) -> DType:
+    try:
+        return DType(dtype.name)
+    except ValueError:
+        raise TypeError(f"expected a bool, integer or float dtype of up to 64 bits, got {dtype}") from None
 
 
 def device(name: str) -> Device:

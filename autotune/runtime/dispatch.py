@@ -1,0 +1,147 @@
+"""The slow half of a call: convert the arguments, find or make a prepared call, and put it up front."""
+
+from __future__ import annotations
+
+import math
+import os
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any, Protocol
+
+from autotune.arguments import Call, Leaf, Spec, leaves_of
+from autotune.runtime import jit
+from autotune.runtime.devices import NUMPY, Arrays
+from autotune.runtime.native import library, records
+from autotune.runtime.native.entry import RECENT
+from autotune.runtime.native.records import GPU_ALIGNMENT_BYTES, NOWHERE
+from autotune.runtime.prepare import prepare
+from schedules.graph.tensor import Tensor
+from schedules.schedule import Schedule
+
+RECENT_CALLS = 8  # how many prepared calls the native entry tries
+KEPT_CALLS = 1024
+
+
+class Policy(Protocol):
+    """What differs between a plain operator and a loaded kernel."""
+
+    @property
+    def graph_function(self) -> Any: ...
+
+    @property
+    def bound(self) -> dict[str, Any]:
+        """The arguments that a call need not give."""
+
+    def names(self, positional_count: int, keywords: Sequence[str]) -> list[str]:
+        """The parameter that each of a call's arguments is for."""
+
+    def schedules(self, call: Call, alignment: int) -> list[Schedule[Any]]:
+        """One for each step of the call's plan."""
+
+    def returned(self, call: Call) -> Sequence[int | None]:
+        """Which of the plan's results each item of the answer is."""
+
+
+class Dispatcher:
+    """Owns one native entry, and serves the calls that it misses."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._kept: dict[Hashable, tuple[records.Packed, int]] = {}
+        self._state: list[Any] = [(), self._miss]
+        self.entry = library.new_entry(self._state)
+        with jit.lock:
+            _dispatchers.add(self)
+
+    def forget(self) -> None:
+        self._kept.clear()
+        self._state[RECENT] = ()
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        given, keywords = [*args, *kwargs.values()], tuple(kwargs)
+        if any(isinstance(value, Tensor) for value in given):
+            return self.policy.graph_function(*args, **kwargs)
+
+        names = self.policy.names(len(args), keywords)
+        leaves, arrays = leaves_of(names, given)
+        key = len(args), keywords, *[_key(leaf, arrays) for leaf in leaves]
+        packed, threads = self._kept.get(key) or self._prepare(key, leaves, arrays, len(args), keywords)
+        library.start_workers(threads)
+        others = [other for other in self._state[RECENT] if other is not packed]
+        self._state[RECENT] = (packed, *others[: RECENT_CALLS - 1])
+
+        values = _rebuilt(leaves, len(given))
+        result = self.entry(*values[: len(args)], **dict(zip(keywords, values[len(args) :], strict=True)))
+        # An `out` of a subclass was written through a plain view.
+        return kwargs["out"] if "out" in kwargs and result is values[names.index("out")] else result
+
+    def _prepare(
+        self,
+        key: Hashable,
+        leaves: list[Leaf],
+        arrays: Arrays,
+        positional_count: int,
+        keywords: Sequence[str],
+    ) -> tuple[records.Packed, int]:
+        overridden = {leaf.parameter for leaf in leaves}
+        bound = {name: value for name, value in self.policy.bound.items() if name not in overridden}
+        leaves = leaves + [
+            leaf._replace(position=NOWHERE, value=arrays.convert(leaf.value) if leaf.is_array else leaf.value)
+            for leaf in leaves_of(list(bound), list(bound.values()))[0]
+        ]
+        with jit.lock:
+            call = Call.from_leaves(self.policy.graph_function, leaves, arrays)
+            addresses = [arrays.address(leaf.value) for leaf in leaves if leaf.is_array]
+            addresses += [constant.itemsize for constant in call.plan.constants]
+            schedules = self.policy.schedules(call, math.gcd(GPU_ALIGNMENT_BYTES, *addresses))
+            prepared = prepare(call, leaves, arrays, schedules, self.policy.returned(call))
+            prepared.positional_count = positional_count
+            prepared.keywords = [records.Keyword(name) for name in keywords]
+            if len(self._kept) >= KEPT_CALLS:
+                del self._kept[next(iter(self._kept))]
+            kept = self._kept[key] = records.pack(prepared), prepared.threads
+        return kept
+
+
+_dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
+
+
+def forget_prepared_calls() -> None:
+    with jit.lock:
+        for dispatcher in _dispatchers:
+            dispatcher.forget()
+
+
+def _forget_recent_calls() -> None:
+    """A forked child has no workers, and it is a miss that starts them."""
+    for dispatcher in _dispatchers:
+        dispatcher._state[RECENT] = ()
+
+
+os.register_at_fork(after_in_child=_forget_recent_calls)
+
+
+def _key(leaf: Leaf, arrays: Arrays) -> Hashable:
+    """Equal for two leaves exactly when the native entry takes one for the other."""
+    value = leaf.value
+    if not leaf.is_array:
+        try:
+            hash(value)
+        except TypeError:
+            raise TypeError(f"{leaf.name} cannot be {value!r}") from None
+        return leaf.name, type(value), None if leaf.is_run_time_float else value
+    if isinstance(value, Spec):
+        raise TypeError(f"{leaf.name} must be an array, got {value}, which is for tune and load only")
+    if arrays is not NUMPY:
+        return leaf.name, type(value), arrays.signature(value), arrays.address(value) % GPU_ALIGNMENT_BYTES
+    if leaf.parameter == "out" and not value.flags.writeable:
+        raise ValueError(f"{leaf.name} must be writeable, got a read-only array")
+    return leaf.name, arrays.signature(value)
+
+
+def _rebuilt(leaves: Sequence[Leaf], count: int) -> list[Any]:
+    """The arguments again, from their converted leaves."""
+    values: list[Any] = [()] * count
+    for leaf in leaves:
+        values[leaf.position] = leaf.value if leaf.item == NOWHERE else (*values[leaf.position], leaf.value)
+    return values

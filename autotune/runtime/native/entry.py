@@ -1,0 +1,231 @@
+"""The native entry: one function behind every operator, which matches a prepared call and runs it.
+
+Its `self` is a list of two: a tuple of the prepared calls that were made last, and the Python function to
+hand any other call to. That tuple is replaced, never changed, so a reference to it keeps all of a call
+alive while the GIL is released.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+
+from autotune.runtime.native import python, records
+from autotune.runtime.native.function import Function, Words
+from autotune.runtime.native.python import NULL
+from autotune.runtime.native.records import ALIGNMENT_BYTES, WORD_BYTES
+from schedules.dtypes import DType
+from schedules.lowering.code import Variable
+from schedules.lowering.values import Index, Value
+from schedules.target import Isa
+
+RECENT, FALLBACK = range(2)  # the items of `self`
+
+_MISS = 1  # neither null nor an object's address
+
+
+def emit(module: ir.Module, isa: Isa) -> None:
+    """Define `entry`, with the signature of METH_FASTCALL | METH_KEYWORDS. It needs the pool's `launch`."""
+    entry = Function(module, isa, "entry", 4)
+    _emit_allocate(Function(module, isa, "allocate", 3))
+    _Attempt(Function(module, isa, "attempt", 5)).emit()
+    _emit_entry(entry)
+
+
+def _emit_entry(code: Function) -> None:
+    state, *call = code.parameters
+    with code.owning(python.checked(code, code.invoke("PySequence_GetItem", state, RECENT))) as recent:
+        for number in code.range(0, python.length(code, recent)):
+            packed = python.tuple_items(code, recent)[number]
+            result = code.invoke(
+                "attempt", python.bytes_data(python.tuple_items(code, packed)[0]), state, *call
+            )
+            code.leave_if(result.differs(_MISS), result)
+    code.leave(code.invoke("PyObject_Vectorcall", code.invoke("PyList_GetItem", state, FALLBACK), *call))
+
+
+def _emit_allocate(code: Function) -> None:
+    """A new array, whose address goes into its slot."""
+    address, address_of, slots = code.parameters
+    allocation = code.record(records.Allocation, address)
+
+    def new_ndarray(dtype: Value, shape: Any, strides: Index, data: Index) -> Value:
+        kind, dtype = code.symbol("ndarray"), python.new_reference(code, dtype)
+        flags = 0 if isinstance(data, int) else python.WRITEABLE
+        arguments = (kind, dtype, shape.count, shape.address, strides, data, flags, NULL)
+        return python.checked(code, code.invoke("PyArray_NewFromDescr", *arguments))
+
+    def deliver(array: Value, data: Value) -> None:
+        code.words(slots)[allocation.slot] = data
+        code.leave(python.new_reference(code, array))
+
+    with code.when(allocation.slot.equals(records.NOWHERE)):
+        code.leave(python.new_reference(code, code.symbol("None")))
+    with code.when(~python.is_none(code, allocation.allocator)):
+        with code.owning(python.call(code, allocation.allocator)) as array:
+            deliver(array, python.call_for_integer(code, address_of, array))
+    with code.when(allocation.padded_bytes.count.equals(0)), code.owning(
+        new_ndarray(allocation.dtype, allocation.shape, allocation.strides.address, NULL)
+    ) as array:
+        deliver(array, python.array_fields(code, array).data)
+    with code.owning(new_ndarray(code.symbol("uint8"), allocation.padded_bytes, NULL, NULL)) as base:
+        data = (python.array_fields(code, base).data + (ALIGNMENT_BYTES - 1)) & -ALIGNMENT_BYTES
+        with code.owning(
+            new_ndarray(allocation.dtype, allocation.shape, allocation.strides.address, data)
+        ) as array:
+            status = code.invoke(
+                "PyArray_SetBaseObject", array, python.new_reference(code, base), returns=DType.INT32
+            )
+            code.leave_if(status < 0, NULL)
+            deliver(array, data)
+
+
+class _Attempt:
+    """Run one prepared call, or return _MISS if the arguments are not those that it was prepared for."""
+
+    def __init__(self, code: Function) -> None:
+        self.code = code
+        address, self.state, arguments, self.positional_count, self.keywords = code.parameters
+        self.call = code.record(records.PreparedCall, address)
+        self.arguments = code.words(arguments)
+        self.slots = code.stack_words(self.call.slot_count)
+
+    def emit(self) -> None:
+        code, call, slots = self.code, self.call, self.slots
+        self.match_keywords()
+        self.match_ndarrays()
+        self.match_other_arguments()
+        self.separate_overlaps()
+        for check in call.checks:
+            code.invoke("Py_DecRef", python.call(code, check.function, self.fetch(check)))
+
+        with code.owning(python.checked(code, code.invoke("PyTuple_New", call.results.count))) as results:
+            for number, result in call.results.numbered():
+                python.tuple_items(code, results)[number] = self.allocate(result)
+            slots[records.ZERO_SLOT] = 0
+            slots[records.ARENA_SLOT] = code.stack_words(call.stack_arena_bytes // WORD_BYTES).address
+            arena = Variable(code.index(NULL))
+            for allocation in call.heap_arena:
+                arena.set(self.allocate(allocation))
+            with code.owning(arena.get()):
+                self.run_stages()
+            self.hand_back(results)
+
+    def miss_if(self, condition: Value) -> None:
+        self.code.leave_if(condition, _MISS)
+
+    def fetch(self, place: Any, kind: Value | None = None) -> Value:
+        """The object in a place, which must be of exactly this type."""
+        value = Variable(self.arguments[place.position])
+        with self.code.when(place.item.differs(records.NOWHERE)):
+            value.set(python.tuple_items(self.code, value.get())[place.item])
+        return value.get() if kind is None else self.of_type(value.get(), kind)
+
+    def of_type(self, value: Value, kind: Value) -> Value:
+        self.miss_if(python.type_of(self.code, value).differs(kind))
+        return value
+
+    def match_keywords(self) -> None:
+        code, call = self.code, self.call
+        self.miss_if(self.positional_count.differs(call.positional_count))
+        count = Variable(code.index(0))
+        with code.when(self.keywords.differs(NULL)):
+            count.set(python.length(code, self.keywords))
+        self.miss_if(count.get().differs(call.keywords.count))
+        for number, keyword in call.keywords.numbered():
+            python.require_equal(code, python.tuple_items(code, self.keywords)[number], keyword.name, _MISS)
+
+    def match_ndarrays(self) -> None:
+        code = self.code
+        for expected in self.call.tuples:
+            value = self.of_type(self.arguments[expected.position], code.symbol("tuple"))
+            self.miss_if(python.length(code, value).differs(expected.length))
+        for expected in self.call.ndarrays:
+            array = python.array_fields(code, self.fetch(expected, code.symbol("ndarray")))
+            self.miss_if((array.ndim & 0xFFFFFFFF).differs(expected.shape.count))
+            for axis, extent in expected.shape.numbered():
+                self.miss_if(code.words(array.shape)[axis].differs(extent))
+                self.miss_if(code.words(array.strides)[axis].differs(expected.strides[axis]))
+            self.miss_if((array.flags & expected.flags).differs(expected.flags))
+            python.require_equal(code, array.dtype, expected.dtype, _MISS)
+            self.slots[expected.slot] = array.data
+
+    def match_other_arguments(self) -> None:
+        code, call = self.code, self.call
+        for expected in call.floats:
+            value = self.fetch(expected, code.symbol("float"))
+            self.slots[expected.slot] = python.float_bits(code, value)
+        for expected in call.objects:
+            value = self.fetch(expected, python.type_of(code, expected.value))
+            python.require_equal(code, value, expected.value, _MISS)
+        for expected in call.foreign_arrays:
+            array = self.fetch(expected, expected.type)
+            with code.owning(python.call(code, expected.signature_of, array)) as signature:
+                python.require_equal(code, signature, expected.signature, _MISS)
+            address = python.call_for_integer(code, call.address_of, array)
+            self.miss_if((address % records.GPU_ALIGNMENT_BYTES).differs(expected.misalignment_bytes))
+            self.slots[expected.slot] = address
+
+    def separate_overlaps(self) -> None:
+        """Where an input has to be copied, start again with the copy in its place."""
+        code = self.code
+        for overlap in self.call.overlaps:
+            distance = self.slots[overlap.slot] - self.slots[overlap.other_slot]
+            harmless = distance.equals(0) & overlap.may_coincide.differs(0)
+            with code.when((distance > overlap.low) & (distance < overlap.high) & ~harmless, likely=False):
+                argument = self.arguments[overlap.position]
+                with code.owning(python.integer(code, distance)) as boxed:
+                    separated = python.call(code, overlap.separate, argument, boxed)
+                with code.owning(separated), code.when(separated.differs(argument)):
+                    code.leave(self.call_again(overlap.position, separated))
+
+    def call_again(self, position: Value, replacement: Value) -> Value:
+        count = self.positional_count + self.call.keywords.count
+        arguments = self.code.stack_words(count)
+        for number in self.code.range(0, count):
+            arguments[number] = self.arguments[number]
+        arguments[position] = replacement
+        return self.code.invoke("entry", self.state, arguments.address, self.positional_count, self.keywords)
+
+    def allocate(self, allocation: Any) -> Value:
+        array = self.code.invoke("allocate", allocation.address, self.call.address_of, self.slots.address)
+        return python.checked(self.code, array)
+
+    def run_stages(self) -> None:
+        code = self.code
+        thread = Variable(code.index(NULL))
+        with code.when(self.call.releases_gil.differs(0)):
+            thread.set(code.invoke("PyEval_SaveThread"))
+        for stage in self.call.stages:
+            words = code.stack_words(stage.words.count)
+            for number, word in stage.words.numbered():
+                words[number] = self.slots[word.slot] + word.constant
+            for launch in stage.launches:
+                code.invoke("launch", launch.address, words.address)
+            with code.when(~python.is_none(code, stage.launcher)):
+                self.call_launcher(stage, words)
+        with code.when(thread.get().differs(NULL)):
+            code.invoke("PyEval_RestoreThread", thread.get())
+
+    def call_launcher(self, stage: Any, words: Words) -> None:
+        code = self.code
+        with code.owning(python.checked(code, code.invoke("PyTuple_New", stage.words.count))) as boxed:
+            for number in code.range(0, stage.words.count):
+                python.tuple_items(code, boxed)[number] = python.integer(code, words[number])
+            code.invoke("Py_DecRef", python.call(code, stage.launcher, boxed))
+
+    def hand_back(self, results: Value) -> None:
+        code, call = self.code, self.call
+        with code.when(call.returned.count.differs(0)):
+            code.leave(python.new_reference(code, self.fetch(call.returned[0])))
+        items = python.tuple_items(code, results)
+        for number, result in call.results.numbered():
+            with code.when(result.shape.count.equals(0) & ~python.is_none(code, result.dtype)):
+                items[number] = code.invoke("PyArray_Return", items[number])  # a scalar, as NumPy gives
+                python.checked(code, items[number])
+        with code.when(call.returns_tuple.differs(0)):
+            code.leave(python.new_reference(code, results))
+        with code.when(call.results.count.equals(0)):
+            code.leave(python.new_reference(code, code.symbol("None")))
+        code.leave(python.new_reference(code, items[0]))
