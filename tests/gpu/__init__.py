@@ -1,0 +1,1 @@
+"""The CUDA templates, tested with no GPU."""
