@@ -8,7 +8,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import lru_cache
 
-from autotune.log.reading import lines
+from autotune.log.reading import LogPath, lines
 from autotune.log.record import OK, VERSION, DamagedRecord, Rank, Record, rank
 
 #: The start of a line as `Record.to_line` writes it.
@@ -22,7 +22,7 @@ _HEAD = re.compile(
 class Index:
     """The leading line for each workload under each set of conditions."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: LogPath) -> None:
         self._path = path
         self._leaders = _scan(path, verify=False)
         self._winners: dict[str, list[Record]] = {}
@@ -46,18 +46,18 @@ class Index:
         return [Record.from_line(line) for _, line in self._leaders.get(key, {}).values()]
 
 
-def index(path: str) -> Index:
+def index(path: LogPath) -> Index:
     """The index of a log, made again only when the file has changed."""
     status = os.stat(path)
     return _index(path, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @lru_cache(maxsize=4)
-def _index(path: str, stamp: tuple[int, ...]) -> Index:
+def _index(path: LogPath, stamp: tuple[int, ...]) -> Index:
     return Index(path)
 
 
-def _scan(path: str, *, verify: bool) -> dict[str, dict[bytes, tuple[Rank, bytes]]]:
+def _scan(path: LogPath, *, verify: bool) -> dict[str, dict[bytes, tuple[Rank, bytes]]]:
     leaders: dict[bytes, dict[bytes, tuple[Rank, bytes]]] = defaultdict(dict)
     ok = OK.encode()
     for line in lines(path):

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from autotune.log.record import DamagedRecord, NewerRecord, Record, key
 from schedules.workload import Workload
@@ -26,11 +27,11 @@ class Contents:
     newer: int  # lines skipped because a later version of the format wrote them
 
 
-def locate(log: LogPath | None) -> str:
+def locate(log: LogPath | None) -> Path:
     """`log`, else $AUTOTUNE_LOG, else the file in the user's data directory."""
     if log is None:
         log = os.environ.get(VARIABLE) or _default_path()
-    return os.path.expanduser(log)
+    return Path(os.path.expanduser(log))
 
 
 def _default_path() -> str:
@@ -45,7 +46,7 @@ def _default_path() -> str:
     return os.path.join(folder, "log.jsonl")
 
 
-def lines(path: str) -> Iterator[bytes]:
+def lines(path: LogPath) -> Iterator[bytes]:
     """The text of each record. `cat` can glue one to a torn line, or leave a byte-order mark before it."""
     with open(path, "rb", buffering=1 << 18) as file:
         for line in file:
@@ -54,7 +55,7 @@ def lines(path: str) -> Iterator[bytes]:
                     yield text
 
 
-def read(path: str, workload: Workload | None = None) -> Contents:
+def read(path: LogPath, workload: Workload | None = None) -> Contents:
     """Every whole record, or those of one workload."""
     wanted = key(workload).encode() if workload else b""
     records, damaged, newer = [], 0, 0

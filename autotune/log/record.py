@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
@@ -117,6 +118,15 @@ def winner(records: Iterable[Record]) -> Record | None:
     return max((record for standing, record in ranked if standing == best), key=Record.to_line, default=None)
 
 
+def winners(records: Iterable[Record]) -> list[Record]:
+    """The winner of each setting, in an order that does not depend on that of `records`."""
+    rivals: dict[Setting, list[Record]] = defaultdict(list)
+    for record in records:
+        rivals[record.setting].append(record)
+    found = filter(None, map(winner, rivals.values()))
+    return sorted(found, key=lambda record: (record.label, record.to_line()))
+
+
 def family(program: Program) -> str:
     """A name for the programs that do the same work in their innermost loop, and so can share configs."""
     operands = [f"{operand.dtype}{operand.layout[COLUMNS]}" for operand in program.operands]
@@ -156,15 +166,14 @@ def _target_to_json(target: Target) -> dict[str, Any]:
 def _target_from_json(fields: Any, threads: Any) -> Target:
     name = _typed(fields["name"], str)
     if _one_of(fields["device"], ("cpu", "cuda")) == "cuda":
-        return CudaTarget(name, *(_typed(fields[size], int) for size in _CUDA_SIZES))
+        _at_least(fields["capability"], 75)
+        return CudaTarget(name, *(_at_least(fields[size], 1) for size in _CUDA_SIZES))
     isa = Isa(
         _one_of(fields["isa"], ("avx512", "avx2", "sse", "neon")),
         _typed(fields["triple"], str),
         _typed(fields["cpu"], str),
     )
-    if _typed(threads, int) < 1:
-        raise ValueError(f"expected at least one thread, got {threads}")
-    return CpuTarget(name, isa, threads, *(_typed(fields[size], int) for size in _CPU_SIZES))
+    return CpuTarget(name, isa, _at_least(threads, 1), *(_at_least(fields[size], 0) for size in _CPU_SIZES))
 
 
 def _record_from_json(fields: Any) -> Record:
@@ -204,6 +213,12 @@ def _typed(value: Any, kind: type[T]) -> T:
     if type(value) is not kind:
         raise TypeError(f"expected {kind.__name__}, got {value!r}")
     return value
+
+
+def _at_least(value: Any, least: int) -> int:
+    if not least <= _typed(value, int) < 2**63:
+        raise ValueError(f"expected an integer of {least} or more, got {value}")
+    return int(value)
 
 
 def _one_of(value: Any, choices: tuple[str, ...]) -> Any:

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from autotune.log.reading import LogPath
 from autotune.log.record import Record
 
 
-def append(path: str, records: Iterable[Record]) -> None:
+def append(path: LogPath, records: Iterable[Record]) -> None:
     """Add records, making the file and its folder if need be. With no records, it tests that it could."""
     text = b"".join(record.to_line() for record in records)
     with _locked(path) as log, log.open("a+b") as file:
@@ -23,7 +24,7 @@ def append(path: str, records: Iterable[Record]) -> None:
         file.write(b"\n" * is_torn + text)
 
 
-def rewrite(path: str, select: Callable[[], Iterable[Record]]) -> None:
+def rewrite(path: LogPath, select: Callable[[], Iterable[Record]]) -> None:
     """Replace the file at one stroke. `select` runs under the lock, so it may read this very log."""
     with _locked(path) as log:
         draft = log.with_name(log.name + ".draft")
@@ -40,7 +41,7 @@ def rewrite(path: str, select: Callable[[], Iterable[Record]]) -> None:
 
 
 @contextmanager
-def _locked(path: str) -> Iterator[Path]:
+def _locked(path: LogPath) -> Iterator[Path]:
     log = Path(os.path.realpath(path))  # every name for the file takes the same lock
     try:
         if log.exists() and not log.is_file():

@@ -1,0 +1,57 @@
+"""The `autotune` command. Each subcommand is a module, and imports what is slow only when it runs."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+import typer
+
+from autotune.cli.bench import bench
+from autotune.cli.best import best
+from autotune.cli.compile import compile_workloads
+from autotune.cli.show import show
+from autotune.cli.tune import tune
+
+FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
+
+COMMANDS = {"tune": tune, "best": best, "bench": bench, "show": show, "compile": compile_workloads}
+
+app = typer.Typer(
+    help="Generate, tune and inspect softmax and broadcast kernels for this CPU or GPU.",
+    epilog="Start with: autotune tune softmax --shape 1024,1024",
+    add_completion=False,
+    rich_markup_mode=None,  # importing rich would double the time that --help takes
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: _tell("warning", message)  # type: ignore[assignment]
+            command = typer.main.get_command(app)
+            return int(command.main(arguments or ["--help"], "autotune", standalone_mode=False) or 0)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except typer.TyperException as error:
+        _tell("error", error.format_message())
+        return BAD_USAGE
+    except (ValueError, TypeError, OverflowError) as error:
+        _tell("error", error)
+        return BAD_USAGE
+    except OSError as error:
+        _tell("error", f"{error.filename}: {error.strerror}" if error.filename else error)
+        return FAILED
+    except (RuntimeError, ImportError, MemoryError) as error:
+        _tell("error", error)
+        return FAILED
+
+
+def _tell(severity: str, message: object) -> None:
+    print(f"autotune: {severity}:", *str(message).split(), file=sys.stderr)

@@ -1,0 +1,59 @@
+"""`autotune compile`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, get_args
+
+from typer import Option
+
+from autotune.cli import options
+
+
+def compile_workloads(
+    workloads: Annotated[Path, Option(metavar="FILE", help="A TOML file of calls.")],
+    missing: Annotated[
+        str, Option(metavar="nearest|error", help="What to do about an untuned call.")
+    ] = "nearest",
+    device: options.Device = "cpu",
+    target: options.Target = None,
+    log: options.Log = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fill the kernel cache, so that the calls in a file compile nothing when they run."""
+    import tempfile
+
+    import autotune
+    from autotune.cli import cases, output, spelling
+    from autotune.cli.kernels import kernels
+    from autotune.log.lookup import Missing, NotTunedError
+    from autotune.runtime import cache
+
+    missing = spelling.choice(missing, get_args(Missing), "--missing")
+    found, untuned = [], []
+    for case in cases.from_file(workloads, device):
+        try:
+            found.append((case, kernels(case, target, log, missing)))
+        except NotTunedError:
+            untuned.append(case.label)
+    if untuned:
+        raise RuntimeError(f"not tuned for this hardware: {', '.join(untuned)}")
+
+    # The run time shrugs off a cache that it cannot write; this command is for nothing else.
+    cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=cache.folder()).close()
+    for case, its_kernels in found:
+        for kernel in its_kernels:
+            cache.compiled(kernel.schedule)
+        if not target:  # loading also compiles the entry point and the thread pool
+            autotune.load(case.operator, *case.arrays, **case.keywords, log=log)
+
+    entries = [
+        {"label": case.label} | kernel.to_json() for case, its_kernels in found for kernel in its_kernels
+    ]
+    if as_json:
+        output.print_json(entries)
+        return
+    rows = [(entry["label"], entry["workload"], entry["origin"]) for entry in entries]
+    output.print_table(("call", "kernel", "origin"), rows)
+    print(output.printable(f"Compiled into {cache.folder()}"))

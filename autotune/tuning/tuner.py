@@ -1,0 +1,222 @@
+"""The tuning of one workload: trials one at a time, then a final that names the winner."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+import time
+from collections import Counter
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from autotune.log import reading, writing
+from autotune.log.index import index
+from autotune.log.lookup import borrow
+from autotune.log.record import OK, Record, Role, Setting, Timing, logged_target, winner
+from autotune.measure.measurer import Measurer, TuningError
+from autotune.measure.protocol import Effort, Failure, Job, Rounds
+from autotune.measure.timing import median_interval, speedups
+from autotune.runtime import devices
+from schedules import templates
+from schedules.space import Config
+
+if TYPE_CHECKING:
+    from autotune.search import Search
+
+_TRIAL = Effort(least_rounds=3, most_rounds=7, seconds=0.05)
+_HEAT = Effort(least_rounds=5, most_rounds=21, seconds=0.5)
+_DUEL = Effort(least_rounds=11, most_rounds=41, seconds=0.3)
+_FINALISTS = 6
+#: A trial is dropped early when it is this much slower than the last that would make the final.
+_HOPELESS = 1.1
+#: How many neighbours' winners open the search, and how much further off than a look-up would borrow.
+_SEEDS, _SEED_REACH = 4, 3
+#: After so many failures and no success, the fault is not the configs'.
+_PATIENCE = 6
+
+
+class Tuner:
+    """Every config is timed in turn with the default one, and judged by its speed-up over that.
+
+    So times stay comparable while the machine's speed drifts, and from one run to the next.
+    """
+
+    def __init__(
+        self, job: Job, label: str, log: reading.LogPath, measurer: Measurer, strategy: str, seed: int | None
+    ) -> None:
+        self.job, self.label = job, label
+        self._log, self._measurer, self._strategy, self._seed = log, measurer, strategy, seed
+        self._target = target = devices.device(job.device).target(job.threads)
+        self._setting = Setting(job.workload, logged_target(target), templates.REVISION, job.cache)
+        self._space = templates.space(job.workload, target)
+        self.default = templates.default(job.workload, target)
+        # Configs are rebuilt from the space's own values. Sorting makes the lines' order of no account.
+        self._earlier = [
+            replace(record, config=self._space.closest(record.config))
+            for record in sorted(reading.read(log, job.workload).records, key=lambda record: record.time)
+            if record.setting == self._setting and record.config in self._space
+        ]
+        #: Every trial of this workload under these conditions, oldest first; then only this run's.
+        self.trials = [record for record in self._earlier if record.role == "trial"]
+        self.new_trials: list[Record] = []
+        self.is_exhausted = False
+        self._trial_seconds = 0.0
+
+    @property
+    def best(self) -> Record | None:
+        """The best trial so far."""
+        return next(iter(self._ranking()), None)
+
+    @property
+    def final_seconds(self) -> float:
+        """Roughly how long `finish` will take."""
+        return self._trial_seconds * min(2 * len(self.trials), _FINALISTS + 3)
+
+    def trial(self) -> Record | None:
+        """Measure and log one more config, unless none is left."""
+        self._measurer.prepare(self.job)  # the child gets ready while optuna and xgboost are imported
+        config = self._search.ask()
+        if config is None:
+            self.is_exhausted = True
+            return None
+        start = time.monotonic()
+        record = self._measure(config)
+        seconds = time.monotonic() - start
+        self._trial_seconds = min(self._trial_seconds or seconds, seconds)
+        writing.append(self._log, [record])
+        self.trials.append(record)
+        self.new_trials.append(record)
+        self._search.tell(config, _cost(record))
+        if len(self.new_trials) >= _PATIENCE and self.best is None:
+            raise self._all_failed(self.new_trials)
+        return record
+
+    def finish(self) -> Record:
+        """Name the winner. Unless a config is surely faster than the default, that is the default."""
+        named = winner(record for record in self._earlier if record.role == "winner")
+        if named and not self.new_trials and all(trial.time < named.time for trial in self.trials):
+            return named
+        leaders = [*([named] if named else []), *self._ranking()[:_FINALISTS]]
+        configs = [self.default]
+        for record in leaders:
+            if record.config not in configs:
+                configs.append(record.config)
+        try:
+            return self._final(configs)
+        except Failure:  # it struck in mid-race, so nobody knows whose it was
+            try:
+                return self._final(configs)
+            except Failure as failure:
+                raise TuningError(f"the final of {self.label} failed twice, with {failure}") from None
+
+    @cached_property
+    def _search(self) -> Search:
+        from autotune.search import Search
+
+        seeds = borrow(index(self._log), self.job.workload, self._target, _SEED_REACH)
+        return Search(
+            self._space,
+            strategy=self._strategy,
+            seed=self._seed,
+            history=[(record.config, _cost(record)) for record in self.trials],
+            first=[self.default, *itertools.islice(seeds, _SEEDS)],
+        )
+
+    @cached_property
+    def _default_works(self) -> bool:
+        try:
+            self._measurer.admit(self.job, self.default)
+        except Failure:
+            return False
+        return True
+
+    def _measure(self, config: Config) -> Record:
+        try:
+            if config == self.default or not self._default_works:
+                (rounds,) = self._measurer.race(self.job, [config], _TRIAL)
+                return self._timed(config, "trial", rounds, 1.0 if config == self.default else None)
+            bar = min((record.speedup or 0 for record in self._ranking()[:_FINALISTS]), default=0)
+            effort = replace(_TRIAL, hopeless_speedup=bar / _HOPELESS)
+            rounds, reference = self._measurer.race(self.job, [config, self.default], effort)
+        except Failure as failure:
+            return self._failed(config, "trial", failure)
+        return self._timed(config, "trial", rounds, _quiet_seconds(reference) / _quiet_seconds(rounds))
+
+    def _final(self, configs: list[Config]) -> Record:
+        """A heat picks the challenger. Its luck there would bias the verdict, so a fresh duel gives that."""
+        failures = []
+        for config in configs:
+            try:
+                self._measurer.admit(self.job, config)
+            except Failure as failure:
+                failures.append(self._failed(config, "finalist", failure))
+        writing.append(self._log, failures)
+        configs = [config for config in configs if all(config != record.config for record in failures)]
+        if not configs:
+            raise self._all_failed([record for record in self.new_trials if record.status != OK] or failures)
+
+        heat = list(zip(configs, self._measurer.race(self.job, configs, _HEAT), strict=True))
+        reference = heat[0][1] if configs[0] == self.default else None
+        records = [
+            self._timed(
+                config, "finalist", rounds, reference and _quiet_seconds(reference) / _quiet_seconds(rounds)
+            )
+            for config, rounds in heat
+        ]
+        best = min(records, key=lambda record: _cost(record) or math.inf)
+        if best.config == self.default:
+            best = replace(best, interval=(1.0, 1.0))
+        elif reference:
+            rounds, reference = self._measurer.race(self.job, [best.config, self.default], _DUEL)
+            ratios = speedups(rounds, reference)
+            interval = median_interval(ratios)
+            best = replace(
+                self._timed(best.config, "finalist", rounds, statistics.median(ratios)), interval=interval
+            )
+            if interval[0] <= 1:
+                records.append(best)
+                best = replace(self._timed(self.default, "finalist", reference, 1.0), interval=(1.0, 1.0))
+        best = replace(best, role="winner")
+        writing.append(self._log, [*records, best])
+        return best
+
+    def _ranking(self) -> list[Record]:
+        return sorted(
+            (record for record in self.trials if record.timing), key=lambda record: _cost(record) or 0
+        )
+
+    def _timed(self, config: Config, role: Role, rounds: Rounds, speedup: float | None) -> Record:
+        percentiles = np.percentile(list(itertools.chain(*rounds)), (50, 90, 99))
+        timing = Timing(*(float(f"{seconds:.5g}") for seconds in percentiles))
+        return Record(self._setting, config, role, _now(), self.label, OK, timing, speedup)
+
+    def _failed(self, config: Config, role: Role, failure: Failure) -> Record:
+        return Record(self._setting, config, role, _now(), self.label, failure.kind, error=failure.cause)
+
+    def _all_failed(self, failures: list[Record]) -> TuningError:
+        kinds = Counter(record.status for record in failures)
+        counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        return TuningError(
+            f"every candidate for {self.label} failed ({counts}); the first cause: {failures[0].error}"
+        )
+
+
+def _cost(record: Record) -> float | None:
+    """A config's time, in units of the default's. Where the default fails, its plain seconds must do."""
+    if record.timing is None:
+        return None
+    return 1 / record.speedup if record.speedup else record.timing.p50
+
+
+def _quiet_seconds(rounds: Rounds) -> float:
+    """Other work only ever adds time, so the quieter rounds say most about a kernel."""
+    return sorted(map(statistics.median, rounds))[len(rounds) // 4]
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
