@@ -10,12 +10,11 @@ from cost_model.ensemble import MEMBERS, Ensemble
 from cost_model.smoother import Smoother
 
 #: How many standard deviations above its mean each model hopes.
-_TREE_OPTIMISM, _SMOOTHER_OPTIMISM = 1.5, 3.0
+_TREE_OPTIMISM, _SMOOTHER_OPTIMISM = 2.0, 4.0
 #: The smoother's cost is cubic in its trials.
 _SMOOTHER_TRIALS = 128
 #: The prior is trusted as if trials with this sum of squared deviations had borne it out.
 _BELIEF = 0.05
-_W = 0.5
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Surrogate:
         mean, deviation = self.smoother.predict(candidates["coordinates"])
         by_trees = members.mean(axis=0) + _TREE_OPTIMISM * members.std(axis=0)
         by_smoother = mean + self.trust * prior + _SMOOTHER_OPTIMISM * deviation
-        return np.asarray((1 - _W) * by_trees + _W * by_smoother)
+        return np.asarray((by_trees + by_smoother) / 2)
 
 
 def _trust(prior: np.ndarray, speeds: np.ndarray) -> float:

@@ -101,9 +101,7 @@ class TransferModel:
             raise ModelError(f"{path} is not a cost model, or is damaged; {_RETRAIN}") from error
         booster.set_param({"nthread": 1})
         if model.revision != revision:
-            raise ModelError(
-                f"{path} was trained on revision {model.revision!r} of the features, not {revision!r}; {_RETRAIN}"
-            )
+            raise ModelError(f"{path} has feature revision {model.revision!r}, not {revision!r}; {_RETRAIN}")
         if names is not None and (different := sorted(set(names) ^ set(model.names))):
             raise ModelError(
                 f"{path} was trained on other features ({', '.join(different)} differ); {_RETRAIN}"

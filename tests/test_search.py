@@ -183,3 +183,14 @@ def test_the_benchmark_replays_a_folder(tmp_path):
     command = [sys.executable, ROOT / "benchmarks/search.py", tmp_path, "--seeds", "2", "--trials", "8"]
     output = subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
     assert output.count("1.000") == 4 * len(STRATEGIES)
+
+
+def test_the_example_runs():
+    command = [sys.executable, ROOT / "examples/tune_compression.py"]
+    assert "tuned" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_the_public_name_is_the_function_whichever_is_imported_first():
+    code = "import autotune.search.study, autotune as at; print(at.search(at.Space({'a': [1]}), len).seconds)"
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert output == "1.0\n"

@@ -23,10 +23,9 @@ _POOL, _FRESH = 512, 64
 _EFFORT = 12
 #: Bonuses for each knob, in standard deviations of the measured speeds: for a value that has had few
 #: trials, and for a power of two, which fades after the first trials.
-_NOVELTY, _ROUNDNESS, _ROUNDNESS_TRIALS = 0.4, 0.2, 8
+_NOVELTY, _ROUNDNESS, _ROUNDNESS_TRIALS = 0.2, 0.2, 8
 #: The deviation that stands in until there is a fit.
 _OPENING_SPREAD = 0.2
-_TURNS = "gl"
 
 
 def guided(ledger: Ledger, features: Features | None, prior: Prior | None) -> Iterator[Point | None]:
@@ -42,11 +41,11 @@ def guided(ledger: Ledger, features: Features | None, prior: Prior | None) -> It
     while len(ledger.seconds) < opening_trials or len(set(ledger.seconds.values())) < 2:
         yield guide.pick(guide.explore())
     libraries = ThreadpoolController()
-    for turn in itertools.cycle(_TURNS):
+    for find in itertools.cycle([guide.explore, guide.explore, guide.near_best]):
         # BLAS's threads would go on spinning while the next config is being timed.
         with libraries.limit(limits=1, user_api="blas"):
             guide.fit()
-            point = guide.pick(guide.explore() if turn == "g" else guide.near_best())
+            point = guide.pick(find())
         yield point
 
 

@@ -64,7 +64,7 @@ class Search:
                 self.tell(config, seconds)
         points = [point for point in map(space.point, first) if point is not None]
         self._proposals = itertools.chain(
-            filter(ledger.is_open, points), self._strategy(strategy, features, prior)
+            (point for point in points if ledger.is_open(point)), self._strategy(strategy, features, prior)
         )
 
     def ask(self) -> Config | None:
