@@ -21,8 +21,8 @@ from schedules import templates
 HERE = cpu_target()
 
 
-def workload_of(shape, operator="softmax(x)"):
-    (step,) = Call.of(at.fuse(operator), [at.Spec(shape)], {}).plan.steps
+def workload_of(shape, operator=at.softmax):
+    (step,) = Call.of(operator, [at.Spec(shape)], {}).plan.steps
     return step.workload
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import typer
 
-from autotune.cli.bench import bench
-from autotune.cli.best import best
-from autotune.cli.compile import compile_workloads
-from autotune.cli.show import show
-from autotune.cli.tune import tune
+from autotune.cli import bench, best, compile, show, tune
 
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
-COMMANDS = {"tune": tune, "best": best, "bench": bench, "show": show, "compile": compile_workloads}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "tune": tune.tune,
+    "best": best.best,
+    "bench": bench.bench,
+    "show": show.show,
+    "compile": compile.compile_workloads,
+}
 
 app = typer.Typer(
     help="Generate, tune and inspect softmax and broadcast kernels for this CPU or GPU.",
@@ -34,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _tell("warning", message)  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *_: _tell("warning", message)
             command = typer.main.get_command(app)
             return int(command.main(arguments or ["--help"], "autotune", standalone_mode=False) or 0)
     except KeyboardInterrupt:

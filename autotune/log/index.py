@@ -49,11 +49,11 @@ class Index:
 def index(path: LogPath) -> Index:
     """The index of a log, made again only when the file has changed."""
     status = os.stat(path)
-    return _index(path, (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns))
+    return _index(os.fspath(path), (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 @lru_cache(maxsize=4)
-def _index(path: LogPath, stamp: tuple[int, ...]) -> Index:
+def _index(path: str, stamp: tuple[int, ...]) -> Index:
     return Index(path)
 
 

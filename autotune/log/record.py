@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, TypeVar, get_args
 
+from schedules.passes import uniform
 from schedules.records import workload_from_json, workload_key, workload_to_json
 from schedules.space import Config
 from schedules.target import CpuTarget, CudaTarget, Isa, Target
@@ -88,7 +89,7 @@ class Record:
             "label": self.label,
             "workload": workload_to_json(setting.workload),
         }
-        return json.dumps(fields, allow_nan=False).encode() + b"\n"
+        return json.dumps(fields).encode() + b"\n"
 
     @staticmethod
     def from_line(line: bytes) -> Record:
@@ -130,7 +131,8 @@ def winners(records: Iterable[Record]) -> list[Record]:
 def family(program: Program) -> str:
     """A name for the programs that do the same work in their innermost loop, and so can share configs."""
     operands = [f"{operand.dtype}{operand.layout[COLUMNS]}" for operand in program.operands]
-    text = " ".join(operands + [expr.op for expr in program.nodes])
+    computed_once = set(uniform(program))
+    text = " ".join(operands + [expr.op for expr in program.nodes if expr not in computed_once])
     return f"{program.kind}-{zlib.crc32(text.encode()):08x}"
 
 

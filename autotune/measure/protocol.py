@@ -41,8 +41,8 @@ class Job:
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Job:
-        decoded = {"workload": workload_from_json(fields["workload"]), "scalars": tuple(fields["scalars"])}
-        return Job(**fields | decoded)
+        workload, scalars = workload_from_json(fields["workload"]), tuple(fields["scalars"])
+        return Job(workload, scalars, fields["device"], fields["threads"], fields["cache"])
 
 
 @dataclass(frozen=True)

@@ -145,7 +145,7 @@ class Tuner:
             rounds, reference = self._measurer.race(self.job, [config, self.default], effort)
         except Failure as failure:
             return self._failed(config, "trial", failure)
-        return self._timed(config, "trial", rounds, _quiet_seconds(reference) / _quiet_seconds(rounds))
+        return self._timed(config, "trial", rounds, _speedup(rounds, reference))
 
     def _final(self, configs: list[Config]) -> Record:
         """A heat picks the challenger. Its luck there would bias the verdict, so a fresh duel gives that."""
@@ -163,9 +163,7 @@ class Tuner:
         heat = list(zip(configs, self._measurer.race(self.job, configs, _HEAT), strict=True))
         reference = heat[0][1] if configs[0] == self.default else None
         records = [
-            self._timed(
-                config, "finalist", rounds, reference and _quiet_seconds(reference) / _quiet_seconds(rounds)
-            )
+            self._timed(config, "finalist", rounds, _speedup(rounds, reference) if reference else None)
             for config, rounds in heat
         ]
         best = min(records, key=lambda record: _cost(record) or math.inf)
@@ -213,9 +211,10 @@ def _cost(record: Record) -> float | None:
     return 1 / record.speedup if record.speedup else record.timing.p50
 
 
-def _quiet_seconds(rounds: Rounds) -> float:
-    """Other work only ever adds time, so the quieter rounds say most about a kernel."""
-    return sorted(map(statistics.median, rounds))[len(rounds) // 4]
+def _speedup(rounds: Rounds, reference: Rounds) -> float:
+    """Other work only ever adds time, so the quieter rounds say most: this compares lower quartiles."""
+    ours, theirs = (sorted(map(statistics.median, each))[len(each) // 4] for each in (rounds, reference))
+    return theirs / ours
 
 
 def _now() -> str:
