@@ -57,7 +57,7 @@ if TYPE_CHECKING:
         where,
     )
     from autotune.search import SearchResult, search
-    from autotune.tuning import TuneResult, tune
+    from autotune.tuning import TuneResult, TuningError, tune
     from schedules.space import Space
 
 __all__ = [
@@ -68,6 +68,7 @@ __all__ = [
     "Space",
     "Spec",
     "TuneResult",
+    "TuningError",
     "abs",
     "add",
     "clip",
@@ -116,6 +117,7 @@ _HOMES = {
     "Space": "schedules.space",
     "Spec": "autotune.arguments",
     "TuneResult": "autotune.tuning",
+    "TuningError": "autotune.tuning",
     "load": "autotune.kernel",
     "search": "autotune.search",
     "tune": "autotune.tuning",

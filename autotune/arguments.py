@@ -40,7 +40,7 @@ class Spec:
         self, shape: SupportsIndex | Sequence[SupportsIndex], dtype: Any = "float32", device: str = "cpu"
     ) -> None:
         try:
-            extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))  # type: ignore[arg-type]
+            extents = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         except TypeError:
             raise TypeError(f"shape must be an integer or a sequence of them, got {shape!r}") from None
         if min(extents, default=0) < 0:
@@ -88,7 +88,7 @@ class Leaf(NamedTuple):
 
 
 def graph_function(operation: Function | str) -> Function:
-    """The function on Tensors behind an operator, an expression's text, or a function that is not fused yet."""
+    """The function on Tensors behind an operator, an expression's text, or a plain function."""
     if isinstance(operation, str):
         from schedules.graph.parse import parse
 

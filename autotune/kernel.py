@@ -24,7 +24,7 @@ from schedules.workload import Workload
 
 @dataclass(frozen=True)
 class _Loaded:
-    """The policy of a loaded kernel: keep to the configs that were chosen at load, wherever they are legal."""
+    """The policy of a loaded kernel: keep to the configs chosen at load, wherever they are legal."""
 
     plain: Plain
     bound: dict[str, Any]
@@ -138,7 +138,9 @@ def load(
         )
         order = [name if name in values else name.partition("[")[0] for name in call.arguments]
         ordered = tuple(dict.fromkeys(name for name in order if name in array_names))
-        policy = _Loaded(fused.policy, bound, ordered, choices, log and locate(log).absolute(), threads)
+        policy = _Loaded(
+            fused.policy, bound, ordered, choices, None if log is None else locate(log).absolute(), threads
+        )
         call.check_options()
         for schedule in policy.schedules(call, GPU_ALIGNMENT_BYTES):
             if call.device == "cpu":

@@ -51,23 +51,23 @@ def compile_schedule(schedule: Schedule[Any]) -> bytes:
 def cached(kind: Kind, key: object, build: Callable[[], bytes]) -> bytes:
     """What `build` returns. `key` is JSON that covers all it depends on, beyond `schedules` and LLVM."""
     identity = [key, fingerprint(Path(schedules.__file__).parent), llvmlite.__version__, jit.LLVM_VERSION]
-    path = folder() / f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()}.{kind}"
-    usable = path.is_absolute()  # it is not for a user with no home directory
-    code = _read(path) if usable else None
+    name, place = f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()}.{kind}", folder()
+    code = _read(place / name) if place else None
     if code is None:
         code = build()
         compiles[kind] += 1
-        if usable:
+        if place:
             with suppress(OSError):  # a read-only or full disk costs only the next process's time
-                _write(path, code)
+                _write(place / name, code)
     return code
 
 
-def folder() -> Path:
-    chosen = os.environ.get("AUTOTUNE_CACHE")
-    return Path(
-        os.path.abspath(os.path.expanduser(chosen)) if chosen else platformdirs.user_cache_dir("autotune")
-    )
+def folder() -> Path | None:
+    """Where the cache is; nowhere, for a user who has no home directory and names no folder."""
+    try:
+        return Path(os.environ.get("AUTOTUNE_CACHE") or platformdirs.user_cache_dir("autotune")).expanduser()
+    except RuntimeError:
+        return None
 
 
 @cache

@@ -121,7 +121,7 @@ def _forget_recent_calls() -> None:
 os.register_at_fork(after_in_child=_forget_recent_calls)
 
 
-def _key(leaf: Leaf, arrays: Arrays) -> Hashable:
+def _key(leaf: Leaf, arrays: Arrays) -> tuple[object, ...]:
     """Equal for two leaves exactly when the native entry takes one for the other."""
     value = leaf.value
     if not leaf.is_array:

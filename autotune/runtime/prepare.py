@@ -80,8 +80,8 @@ class _Preparer:
             self.prepared.ndarrays.append(records.NumpyArgument(*place, array.dtype, flags, *layout))
         else:
             misalignment = arrays.address(array) % records.GPU_ALIGNMENT_BYTES
-            expected = type(array), arrays.signature(array), misalignment, arrays.signature
-            self.prepared.foreign_arrays.append(records.ForeignArgument(*place, *expected))
+            expected: tuple[object, object, int] = type(array), arrays.signature(array), misalignment
+            self.prepared.foreign_arrays.append(records.ForeignArgument(*place, *expected, arrays.signature))
         return slot
 
     def place_results(self, returned: Sequence[int | None]) -> None:

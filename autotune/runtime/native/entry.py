@@ -63,21 +63,17 @@ def _emit_allocate(code: Function) -> None:
     with code.when(allocation.slot.equals(records.NOWHERE)):
         code.leave(python.new_reference(code, code.symbol("None")))
     with code.when(~python.is_none(code, allocation.allocator)):
-        with code.owning(python.call(code, allocation.allocator)) as array:
+        array = python.call(code, allocation.allocator)
+        with code.owning(array):
             deliver(array, python.call_for_integer(code, address_of, array))
-    with code.when(allocation.padded_bytes.count.equals(0)), code.owning(
-        new_ndarray(allocation.dtype, allocation.shape, allocation.strides.address, NULL)
-    ) as array:
+    layout = allocation.dtype, allocation.shape, allocation.strides.address
+    with code.when(allocation.padded_bytes.count.equals(0)), code.owning(new_ndarray(*layout, NULL)) as array:
         deliver(array, python.array_fields(code, array).data)
     with code.owning(new_ndarray(code.symbol("uint8"), allocation.padded_bytes, NULL, NULL)) as base:
         data = (python.array_fields(code, base).data + (ALIGNMENT_BYTES - 1)) & -ALIGNMENT_BYTES
-        with code.owning(
-            new_ndarray(allocation.dtype, allocation.shape, allocation.strides.address, data)
-        ) as array:
-            status = code.invoke(
-                "PyArray_SetBaseObject", array, python.new_reference(code, base), returns=DType.INT32
-            )
-            code.leave_if(status < 0, NULL)
+        with code.owning(new_ndarray(*layout, data)) as array:
+            stolen = python.new_reference(code, base)
+            code.leave_if(code.invoke("PyArray_SetBaseObject", array, stolen, returns=DType.INT32) < 0, NULL)
             deliver(array, data)
 
 

@@ -191,7 +191,7 @@ def _emit_launch(code: Function) -> None:
 
 
 def _await_others(code: Function, pool: Any, threads: Value, start_ns: Value) -> None:
-    """Wait for chunks that others have claimed. If working alone would have been quicker, do so for a while."""
+    """Wait for the chunks that others claimed. If working alone had been quicker, do so for a while."""
     spins, idle_since_ns = Variable(code.index(0)), Variable(code.index(0))
     for participant in code.range(0, threads):
         with code.forever() as waiting:
