@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from enum import StrEnum
 from typing import Any
 
@@ -40,7 +41,5 @@ class DType(StrEnum):
     @property
     def numpy(self) -> np.dtype[Any]:
         if self is DType.BFLOAT16:
-            import ml_dtypes
-
-            return np.dtype(ml_dtypes.bfloat16)
+            importlib.import_module("ml_dtypes")  # which teaches NumPy the name
         return np.dtype(self.value)

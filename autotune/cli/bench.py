@@ -20,10 +20,11 @@ def bench(
     """Time a call: tuned, with the default schedule, and in the installed libraries."""
     from autotune.cli import cases, output
     from autotune.cli.contenders import contenders
+    from autotune.measure import peers
     from autotune.measure.contest import contest
 
     case = cases.from_options(op, shapes, dtypes, axis, temperature, mask_shape, to_shape, device)
-    calls, skipped = contenders(case, log)
+    calls, skipped = contenders(case, log, peers.installed(case.call.device))
     times = contest(calls, case.call.device)
     ours = next(iter(times))
     bytes_moved = sum(step.workload.bytes_moved for step in case.call.plan.steps)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,8 +24,12 @@ from autotune.measure.rigs import rig_for
 from schedules.dtypes import DType
 from schedules.graph.functions import OPERATORS
 
+_PERIOD = 1_000_003  # of the inputs' values: drawing billions would take longer than timing them
 
-def contenders(case: Case, log: Path | None) -> tuple[dict[str, Callable[[], object]], dict[str, str]]:
+
+def contenders(
+    case: Case, log: Path | None, libraries: Mapping[str, peers.Peer]
+) -> tuple[dict[str, Callable[[], object]], dict[str, str]]:
     """The calls by name, ours first under its origin; and why any library is left out.
 
     Every call reads the same values, and returns a new array.
@@ -37,7 +42,10 @@ def contenders(case: Case, log: Path | None) -> tuple[dict[str, Callable[[], obj
     specs = dict(zip(names, case.arrays, strict=True))
     specs |= {name: value for name, value in case.keywords.items() if isinstance(value, Spec)}
     arrays: dict[str, NDArray[Any]] = {
-        name: ordinary(random, DType(spec.dtype), spec.shape) for name, spec in specs.items()
+        name: np.resize(
+            ordinary(random, DType(spec.dtype), (min(math.prod(spec.shape), _PERIOD),)), spec.shape
+        )
+        for name, spec in specs.items()
     }
 
     calls: dict[str, Callable[[], object]] = {}
@@ -51,7 +59,7 @@ def contenders(case: Case, log: Path | None) -> tuple[dict[str, Callable[[], obj
     text = f"{case.op}({', '.join(names + keywords)})" if case.op in OPERATORS else case.op
     skipped = {}
     warnings.filterwarnings("ignore", category=RuntimeWarning)  # random inputs may overflow
-    for name, peer in peers.installed(device).items():
+    for name, peer in libraries.items():
         try:
             call = peer(peers.formula(text, list(arrays)), list(arrays.values()), device)
             call()

@@ -137,7 +137,9 @@ def _cupy(formula: Formula, arrays: Sequence[NDArray[Any]], device: str) -> Call
     return partial(formula, _scipy_library(cupy, special), list(map(cupy.asarray, arrays)))
 
 
-def _torch(formula: Formula, arrays: Sequence[NDArray[Any]], device: str) -> Callable[[], object]:
+def pytorch(
+    formula: Formula, arrays: Sequence[NDArray[Any]], device: str, compiled: bool = False
+) -> Callable[[], object]:
     torch = importlib.import_module("torch")
 
     def tensor(array: NDArray[Any]) -> Any:
@@ -163,7 +165,14 @@ def _torch(formula: Formula, arrays: Sequence[NDArray[Any]], device: str) -> Cal
         **{name: getattr(torch.nn.functional, name) for name in ("gelu", "silu")},
         **{"max": torch.amax, "min": torch.amin, "power": torch.pow},
     )
-    return partial(formula, library, [tensor(array).to(device) for array in arrays])
+    tensors = [tensor(array).to(device) for array in arrays]
+    if not compiled:
+        return partial(formula, library, tensors)
+    # Tracing first leaves torch.compile the plain operators, with none of these closures to guard.
+    tracing = importlib.import_module("torch.fx.experimental.proxy_tensor")
+    graph = tracing.make_fx(lambda *inputs: formula(library, inputs), tracing_mode="fake")(*tensors)
+    torch.compiler.reset()
+    return partial(torch.compile(graph.forward, dynamic=False), *tensors)
 
 
 def _jax(formula: Formula, arrays: Sequence[NDArray[Any]], device: str) -> Callable[[], object]:
@@ -184,6 +193,6 @@ def _jax(formula: Formula, arrays: Sequence[NDArray[Any]], device: str) -> Calla
 _PEERS: Mapping[str, tuple[Peer, str, tuple[str, ...]]] = {
     "NumPy/SciPy": (_numpy, "numpy", ("cpu",)),
     "CuPy": (_cupy, "cupy", ("cuda",)),
-    "PyTorch": (_torch, "torch", ("cpu", "cuda")),
+    "PyTorch": (pytorch, "torch", ("cpu", "cuda")),
     "JAX": (_jax, "jax", ("cpu",)),
 }

@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from autotune.arguments import Call, Spec
 from autotune.runtime import devices
 from autotune.runtime.host import cpu_target
 from schedules import templates
+
+if TYPE_CHECKING:
+    from autotune.measure.cuda_rig import CudaRig
 
 ALIGNMENT = 64
 
@@ -71,11 +74,12 @@ class CpuRig:
         return self.device.bind(schedule, [ballast, np.empty(len(ballast), np.float32)], [])
 
 
-Rig = CpuRig
-
-#: The rig for each kind of device.
-_RIGS: dict[str, Callable[[str, int | None], Rig]] = {"cpu": CpuRig}
+Rig: TypeAlias = "CpuRig | CudaRig"
 
 
 def rig_for(device: str, threads: int | None = None) -> Rig:
-    return _RIGS[device.partition(":")[0]](device, threads)
+    if device == "cpu":
+        return CpuRig(device, threads)
+    from autotune.measure.cuda_rig import CudaRig
+
+    return CudaRig(device, threads)

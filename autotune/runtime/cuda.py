@@ -23,6 +23,8 @@ try:
 except ImportError as error:
     raise RuntimeError('CUDA needs CuPy: run `pip install ".[cuda]"` in the autotune folder') from error
 
+__all__ = ["Gpu", "arrays", "cupy", "device"]
+
 OLDEST_CAPABILITY = 75
 
 
