@@ -124,27 +124,27 @@ def _cast(x: Interval, dtype: DType) -> Interval:
     return x.astype(dtype.numpy).within(wraps, limits.min, limits.max)
 
 
-def _greatest(values: Values, function: np.ufunc = np.maximum, **options: Any) -> Values:
+def _along_line(function: np.ufunc, values: Values, **options: Any) -> Values:
     result: Values = function.reduce(values, -1, keepdims=True, **options)
     return result
 
 
 def _reduce(op: str, terms: Interval) -> Interval:
     """Along the last axis."""
-    dtype, nan = terms.low.dtype, terms.nan.any(-1, keepdims=True)
+    dtype, nan = terms.low.dtype, _along_line(np.logical_or, terms.nan)
     if op == "peak":  # a line that holds NaN comes out as NaN whatever its peak is
         lowest = np.finfo(dtype).min
-        low, high = (_greatest(end, np.fmax, initial=lowest) for end in terms[:2])
+        low, high = (_along_line(np.fmax, end, initial=lowest) for end in terms[:2])
         return Interval(np.where(nan, lowest, low), high, nan)
     if op in ("max", "min"):
-        low, high = (_greatest(end, np.maximum if op == "max" else np.minimum) for end in terms[:2])
+        low, high = (_along_line(np.maximum if op == "max" else np.minimum, end) for end in terms[:2])
         return Interval(low, high, nan)
     if dtype.kind == "f":
         return allowances.total(terms, counts=op == "ties")
     return intervals.wrapping(lambda x: x.sum(-1, x.dtype, keepdims=True), dtype, terms)
 
 
-def _along(x: Interval, change: Callable[[Values], Values]) -> Interval:
+def _mapped(x: Interval, change: Callable[[Values], Values]) -> Interval:
     low = change(x.low)
     return Interval(low, low if x.is_exact else change(x.high), change(x.nan))
 
@@ -178,8 +178,8 @@ class _Evaluation:
             case Expr("cast"):
                 return _cast(args[0], expr.dtype)
             case Expr(is_reduction=True):
-                lines = _along(args[0], lambda x: np.broadcast_to(x, self._shape).swapaxes(self._axis, -1))
-                return _along(_reduce(expr.op, lines), lambda x: x.swapaxes(self._axis, -1))
+                lines = _mapped(args[0], lambda x: np.broadcast_to(x, self._shape).swapaxes(self._axis, -1))
+                return _mapped(_reduce(expr.op, lines), lambda x: x.swapaxes(self._axis, -1))
             case Expr("exp2", _, (Expr("multiply", _, (Expr("subtract", _, (_, Expr("peak"))), _)),)):
                 return allowances.exponential(args[0])
             case Expr("divide", _, (Expr("constant", value=1), Expr("mass"))):  # a mass of 0 is +0

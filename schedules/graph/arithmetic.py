@@ -116,7 +116,7 @@ def compare(op: str, left: Any, right: Any) -> Tensor:
     """Integers compare by value, whatever their types."""
     a, b = as_tensor(left), as_tensor(right)
     dtype = promoted(a, b)
-    if is_beyond(a, dtype) or is_beyond(b, dtype):
+    if DType.BOOL not in (a.dtype, b.dtype) and (is_beyond(a, dtype) or is_beyond(b, dtype)):
         inside = cast(b if is_beyond(a, dtype) else a, dtype)
         holds = _verdict(op, a.number or 0, b.number or 0)
         return apply("equal" if holds else "not_equal", inside, inside)

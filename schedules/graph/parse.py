@@ -173,7 +173,9 @@ class _Reader:
         try:
             parameters.bind(*args, **kwargs)
         except TypeError as error:
-            raise self._refusal(tree, f"{error}; expected {name}({', '.join(parameters.parameters)})")
+            raise self._refusal(
+                tree, f"{error}; expected {name}({', '.join(parameters.parameters)})"
+            ) from None
         return lambda arguments: function(
             *(arg(arguments) for arg in args), **{key: term(arguments) for key, term in kwargs.items()}
         )
