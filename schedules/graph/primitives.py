@@ -15,6 +15,11 @@ from schedules.expr import COMPARISONS
 from schedules.graph.tensor import Parameter, Shape, Tensor
 
 PYTHON_TYPES: dict[type, DType] = {bool: DType.BOOL, int: DType.INT64, float: DType.FLOAT64}
+_DTYPE_NAMES = {
+    **{dtype.value: dtype.value for dtype in DType},
+    **{"half": "float16", "single": "float32", "double": "float64"},
+    **{"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"},
+}
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -23,10 +28,10 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def as_dtype(given: Any) -> DType:
-    """Read a dtype as NumPy or PyTorch spells it."""
-    name = str(given).removeprefix("torch.")
+    """Read a dtype as NumPy or PyTorch spells it, or as people do: "FP16", "half"."""
+    name = str(given).strip().lower().removeprefix("torch.")
     try:
-        return DType(name if name in tuple(DType) else np.dtype(given).name)
+        return DType(_DTYPE_NAMES.get(name) or np.dtype(given).name)
     except (TypeError, ValueError, SyntaxError):
         hint = suggestion(name, map(str, DType))
         raise TypeError(f"dtype must be a bool, integer or float type, got {name!r}{hint}") from None
