@@ -15,28 +15,26 @@ from schedules.workload import COLUMNS, ROWS
 SMALLEST_STREAM_BYTES = 16
 
 
-def first_lanes(code: Code, count: Index, lanes: int) -> Value | None:
-    """The mask of the first `count` lanes."""
-    if isinstance(count, int):
-        return None if count >= lanes else code.constants([lane < count for lane in range(lanes)], DType.BOOL)
-    return code.constants(range(lanes), DType.INT32) < count.cast(DType.INT32)
-
-
 def prefetch(pointer: Pointer, for_writing: bool) -> None:
     flags = (ir.IntType(32)(flag) for flag in (int(for_writing), 3, 1))  # keep in every cache; data
     pointer.code.call("llvm.prefetch.p0", ir.VoidType(), pointer.raw, *flags)
 
 
-@dataclass(frozen=True)
 class Span:
-    """Neighbouring elements along one axis."""
+    """Neighbouring elements along one axis. Only the first `count` exist, if that is given."""
 
-    place: Place
-    axis: int
-    offset: int
-    lanes: int
-    mask: Value | None = None
-    stream: bool = False
+    def __init__(
+        self,
+        place: Place,
+        axis: int,
+        offset: int,
+        lanes: int,
+        count: Index | None = None,
+        stream: bool = False,
+    ) -> None:
+        self.place, self.axis, self.offset, self.lanes = place, axis, offset, lanes
+        self._count, self._stream = lanes if count is None else count, stream
+        self.mask = _first_lanes(place.frame.code, self._count, lanes)
 
     def run(self, number: int) -> Run:
         return Run.at(self.place, number, self.axis, self.offset, self.lanes)
@@ -45,7 +43,11 @@ class Span:
         return self.run(number).load(self.mask)
 
     def store(self, number: int, value: Value) -> None:
-        _store(self.run(number), value, self.mask, self.stream)
+        if isinstance(self._count, int) and self._count == 1:
+            # LLVM 22 turns a narrowing store with one lane in its mask into a store that is too wide.
+            self.run(number).pointer.store(value.lane(0))
+        else:
+            _store(self.run(number), value, self.mask, self._stream)
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,12 @@ class PackedSpan:
 
     def store(self, number: int, value: Value) -> None:
         _store(self.run(number), value, None, self.stream)
+
+
+def _first_lanes(code: Code, count: Index, lanes: int) -> Value | None:
+    if isinstance(count, Value):
+        return code.constants(range(lanes), DType.INT32) < count.cast(DType.INT32)
+    return None if count >= lanes else code.constants([lane < count for lane in range(lanes)], DType.BOOL)
 
 
 def _store(run: Run, value: Value, mask: Value | None, stream: bool) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from schedules.cpu.access import Span, first_lanes
+from schedules.cpu.access import Span
 from schedules.cpu.task import Task
 from schedules.lowering.reducer import Reducer, State
 from schedules.lowering.site import Known
 from schedules.lowering.sweep import Blocks, Segment
-from schedules.lowering.values import Index, Value, smaller
+from schedules.lowering.values import Index
 from schedules.passes import Pass
 from schedules.workload import COLUMNS, ROWS
 
@@ -23,18 +23,18 @@ def bundles(task: Task) -> Iterator[Columns]:
             yield Columns(task, column, vectors, None)
     if not (isinstance(columns, int) and columns % width == 0):
         for column in code.range(leftover, last, lanes):
-            yield Columns(task, column, 1, first_lanes(code, smaller(last - column, lanes), lanes))
+            yield Columns(task, column, 1, last - column)
 
 
 class Columns:
     """Each vector of columns is a track, and its lanes never meet."""
 
-    def __init__(self, task: Task, column: Index, vectors: int, mask: Value | None) -> None:
-        self.task, self.lanes, self._mask = task, task.knobs.lanes, mask
+    def __init__(self, task: Task, column: Index, vectors: int, count: Index | None) -> None:
+        self.task, self.lanes, self._count = task, task.knobs.lanes, count
         self._place = task.place.moved(COLUMNS, column)
         self._offsets = range(0, vectors * self.lanes, self.lanes)
         self.lines = [
-            (Span(self._place, COLUMNS, offset, self.lanes, mask), task.line_base + column + offset)
+            (Span(self._place, COLUMNS, offset, self.lanes, count), task.line_base + column + offset)
             for offset in self._offsets
         ]
         start, stop = task.stretch
@@ -55,7 +55,7 @@ class Columns:
         blocks = [
             [
                 (
-                    Span(place, COLUMNS, offset, self.lanes, self._mask, task.stream),
+                    Span(place, COLUMNS, offset, self.lanes, self._count, task.stream),
                     cell + (step * vectors + track) * task.cell_bytes,
                 )
                 for step, place in enumerate(places)

@@ -49,7 +49,7 @@ def default(workload: Workload, target: CpuTarget) -> Config:
         wishes += [{"keep": "registers", "lanes": narrow}]
         wishes += [{"tracks": n} for n in powers_of_two(2, min(8, target.isa.vector_registers // 2 // held))]
     elif program.kind == "rows":
-        wishes += [{"unroll": 4}, {"keep": "costly"}] + [{"tracks": 2}] * (columns <= 64 * lanes)
+        wishes += [{"unroll": 4}, {"keep": "costly"}, {"tracks": 2 if columns <= 64 * lanes else 1}]
     elif program.kind == "columns":
         wishes += [{"tracks": n} for n in (2, 4, 8)[: 3 if len(sequence) == 1 else 2]]
         wishes += [{"keep": "all"}] * (rows * 4 * target.isa.vector_bytes <= target.l2_bytes // 2)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from schedules.cpu.access import PackedSpan, Span, first_lanes
+from schedules.cpu.access import PackedSpan, Span
 from schedules.cpu.task import Task
 from schedules.lowering.reducer import Reducer, State, tree
 from schedules.lowering.site import Known
@@ -42,8 +42,7 @@ class Packed:
         ]
 
     def _row(self, row: Index) -> Span:
-        mask = first_lanes(self.task.frame.code, self._columns, self.lanes)
-        return Span(self.task.place.moved(ROWS, row), COLUMNS, 0, self.lanes, mask)
+        return Span(self.task.place.moved(ROWS, row), COLUMNS, 0, self.lanes, self._columns)
 
     def _groups(self, row: Index, current: Pass) -> Blocks:
         task, corner = self.task, self.task.place.moved(ROWS, row)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from schedules.cpu.access import Span, first_lanes
+from schedules.cpu.access import Span
 from schedules.cpu.task import Task
 from schedules.lowering.reducer import Reducer, State
 from schedules.lowering.site import Known
@@ -61,15 +61,14 @@ class Rows:
 
     def _blocks(self, column: Index, counts: Sequence[Index], current: Pass) -> Blocks:
         task, lanes, height = self.task, self.lanes, len(self._rows)
-        masks = [first_lanes(task.frame.code, count, lanes) for count in counts]
         cell = (column - task.stretch[0]) * (height * task.cell_bytes // lanes)
         blocks = [
             [
                 (
-                    Span(place, COLUMNS, n * lanes, lanes, mask, task.stream),
+                    Span(place, COLUMNS, n * lanes, lanes, count, task.stream),
                     cell + (n * height + track) * task.cell_bytes,
                 )
-                for n, mask in enumerate(masks)
+                for n, count in enumerate(counts)
             ]
             for track, place in enumerate(row.moved(COLUMNS, column) for row in self._rows)
         ]
