@@ -17,6 +17,7 @@ from autotune.runtime.devices import NUMPY, Arrays
 from autotune.runtime.native.records import NOWHERE
 from schedules.dtypes import DType
 from schedules.graph import planner
+from schedules.graph.functions import OPERATORS
 from schedules.graph.planner import OPTIONS
 from schedules.graph.primitives import suggestion
 from schedules.graph.trace import signature
@@ -88,11 +89,11 @@ class Leaf(NamedTuple):
 
 
 def graph_function(operation: Function | str) -> Function:
-    """The function on Tensors behind an operator, an expression's text, or a plain function."""
+    """The function on Tensors behind an operator or its name, an expression's text, or a plain function."""
     if isinstance(operation, str):
         from schedules.graph.parse import parse
 
-        return parse(operation)
+        return OPERATORS.get(operation.strip()) or parse(operation)
     if not callable(operation):
         raise TypeError(f"expected an operator, an expression's text or a function, got {operation!r}")
     function: Function = getattr(operation, "graph_function", operation)
@@ -158,7 +159,7 @@ def _converted(leaf: Leaf, arrays: Arrays) -> Leaf:
         converted = arrays.convert(value)
     except (TypeError, ValueError) as error:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{leaf.name}: {error}") from None
-    if leaf.parameter == "out" and converted is not value:
+    if leaf.parameter == "out" and (converted is not value or isinstance(value, np.generic)):
         if not isinstance(value, np.ndarray) or arrays is not NUMPY:
             raise TypeError(f"{leaf.name} must be an array like the inputs, got {type(value).__name__}")
         if not value.dtype.isnative:

@@ -1,5 +1,7 @@
 """`at.load` and `at.Spec`."""
 
+import copy
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -59,6 +61,11 @@ def test_bad_requests_fail_at_load(tmp_path):
         at.load(at.softmax, X, missing="error")
     with pytest.raises(TypeError, match="a on cpu, b on cuda:0"):
         at.load(at.add, X, at.Spec(200, device="cuda"))
+
+
+def test_an_operator_loads_by_name_and_a_kernel_survives_a_deep_copy():
+    (kernel,) = copy.deepcopy([at.load("softmax", X)])
+    assert_allclose(kernel(X), softmax(X.astype("f8"), axis=-1), rtol=1e-5)
 
 
 def test_an_empty_call_loads():

@@ -69,6 +69,7 @@ def test_a_repeated_call_runs_no_python():
         at.add(x, b)
         at.add(pickled, b, out=out)
         at.add(x, 2.5)
+        at.subtract(x, at.mean(x))
         at.softmax(x, axis=(0, 1))
         sum_and_difference(x, b, out=(out, pickled))
 
@@ -108,6 +109,19 @@ def test_array_likes_convert_as_in_numpy(tmp_path):
     assert_allclose(at.sum_to(x, [4]), x.sum(0, dtype="f8"), rtol=1e-5)
 
 
+def test_numpy_scalars_of_every_type_are_run_time_values():
+    for kind in (np.bool_, np.int8, np.longlong, np.int64, np.float16, ml_dtypes.bfloat16, np.float64):
+        x = np.arange(5).astype(kind)
+        for number in (kind(3), kind(0), np.array(2, kind)):
+            assert_array_equal(at.maximum(x, number), np.maximum(x, number), strict=True)
+    x = normal(3, 4)
+    for n in (4, 2):
+        y = at.softmax(x, temperature=np.float32(n), length=np.int64(n))
+        assert_allclose(y[:, :n], softmax64(x[:, :n] / n), rtol=1e-5)
+    with pytest.raises(ValueError, match="length"):
+        at.softmax(x, temperature=np.float32(2), length=np.int64(5))
+
+
 def test_results_are_ordinary_arrays_and_scalars():
     assert type(at.sum(normal(5))) is np.float32
     out = np.empty((), np.float32)
@@ -131,6 +145,7 @@ def test_results_are_ordinary_arrays_and_scalars():
         (lambda x: at.add(np.ma.masked_less(x, 0), x), TypeError, "a: .*masked"),
         (lambda x: at.add(x, at.Spec(x.shape)), TypeError, "b must be an array"),
         (lambda x: at.exp(x, out=x.tolist()), TypeError, "out must be an array"),
+        (lambda x: at.sum(x, out=x[0, 0]), TypeError, "out must be an array"),
         (lambda x: at.exp(x, out=1.0), TypeError, "out must be an array"),
         (lambda x: at.exp(x, out=x.astype(">f4")), TypeError, "out.*byte order"),
         (lambda x: at.exp(x, out=as_strided(x, x.shape, (4, 4))), ValueError, "out.*each element"),

@@ -29,3 +29,9 @@ class NativeCallable(partial[Any]):
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         """As an attribute of a class, it stays a plain function like NumPy's, and takes no `self`."""
         return self
+
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """It is as immutable as a function, so a copy of a model may share it."""
+        return self
+
+    __copy__ = __deepcopy__

@@ -79,13 +79,18 @@ class Arrays(Protocol):
 class _NumpyArrays:
     device = "cpu"
     signature = attrgetter("dtype", "shape", "strides")
-    address = attrgetter("ctypes.data")
     launcher = None
+
+    def address(self, array: Any) -> int:
+        """A NumPy scalar serves as a 0-d array: its value follows the object's header."""
+        return id(array) + object.__basicsize__ if isinstance(array, np.generic) else int(array.ctypes.data)
 
     def describe(self, array: Any) -> Array:
         return Array(as_dtype(array.dtype), array.shape, array.strides)
 
     def convert(self, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value
         masked = sys.modules.get("numpy.ma")
         if masked and isinstance(value, masked.MaskedArray):
             raise TypeError("expected a plain array, got a masked one: fill it, or use softmax's mask=")

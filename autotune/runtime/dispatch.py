@@ -18,7 +18,7 @@ from autotune.runtime.prepare import prepare
 from schedules.graph.tensor import Tensor
 from schedules.schedule import Schedule
 
-RECENT_CALLS = 8  # how many prepared calls the native entry tries
+RECENT_CALLS = 16  # how many prepared calls the native entry tries
 KEPT_CALLS = 1024
 
 
@@ -136,7 +136,7 @@ def _key(leaf: Leaf, arrays: Arrays) -> tuple[object, ...]:
         return leaf.name, type(value), arrays.signature(value), arrays.address(value) % GPU_ALIGNMENT_BYTES
     if leaf.parameter == "out" and not value.flags.writeable:
         raise ValueError(f"{leaf.name} must be writeable, got a read-only array")
-    return leaf.name, arrays.signature(value)
+    return leaf.name, type(value), arrays.signature(value)
 
 
 def _rebuilt(leaves: Sequence[Leaf], count: int) -> list[Any]:

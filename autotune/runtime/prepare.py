@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from autotune.arguments import Call, Leaf
 from autotune.runtime import cpu, memory
 from autotune.runtime.devices import NUMPY, Arrays
@@ -74,7 +76,9 @@ class _Preparer:
     def expect_array(self, leaf: Leaf) -> int:
         arrays, array, slot = self.arrays, leaf.value, self.prepared.new_slot()
         place = leaf.position, leaf.item, slot
-        if arrays is NUMPY:
+        if isinstance(array, np.generic):
+            self.prepared.scalars.append(records.ScalarArgument(*place, type(array)))
+        elif arrays is NUMPY:
             flags = WRITEABLE if leaf.parameter == "out" else 0
             layout = list(array.shape), list(array.strides)
             self.prepared.ndarrays.append(records.NumpyArgument(*place, array.dtype, flags, *layout))

@@ -89,6 +89,7 @@ class _Attempt:
 
     def emit(self) -> None:
         code, call, slots = self.code, self.call, self.slots
+        slots[records.ZERO_SLOT] = 0
         self.match_keywords()
         self.match_ndarrays()
         self.match_other_arguments()
@@ -99,7 +100,6 @@ class _Attempt:
         with code.owning(python.checked(code, code.invoke("PyTuple_New", call.results.count))) as results:
             for number, result in call.results.numbered():
                 python.tuple_items(code, results)[number] = self.allocate(result)
-            slots[records.ZERO_SLOT] = 0
             slots[records.ARENA_SLOT] = code.stack_words(call.stack_arena_bytes // WORD_BYTES).address
             arena = Variable(code.index(NULL))
             for allocation in call.heap_arena:
@@ -151,7 +151,9 @@ class _Attempt:
         code, call = self.code, self.call
         for expected in call.floats:
             value = self.fetch(expected, code.symbol("float"))
-            self.slots[expected.slot] = python.float_bits(code, value)
+            self.slots[expected.slot] = code.words(python.number_address(value))[0]
+        for expected in call.scalars:
+            self.slots[expected.slot] = python.number_address(self.fetch(expected, expected.type))
         for expected in call.objects:
             value = self.fetch(expected, python.type_of(code, expected.value))
             python.require_equal(code, value, expected.value, _MISS)

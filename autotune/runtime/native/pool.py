@@ -12,7 +12,6 @@ claim proves that the launch is still live.
 import itertools
 import sys
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
@@ -38,7 +37,7 @@ _SPINS_PER_CLOCK = 16
 _AFFINITY_WORDS = 16
 
 
-@dataclass(frozen=True)
+@records.record
 class _Pool:
     """The first block. It belongs to the caller that has set `taken`."""
 
@@ -47,7 +46,7 @@ class _Pool:
     unhelped_ns: int  # when the last launch that found a worker asleep ended
 
 
-@dataclass(frozen=True)
+@records.record
 class _Seat:
     """A participant's block. The caller is participant 0."""
 
@@ -57,7 +56,7 @@ class _Seat:
     arguments: int
 
 
-@dataclass(frozen=True)
+@records.record
 class _Bed:
     """A worker's block that changes only when it sleeps or wakes."""
 

@@ -1,11 +1,10 @@
 """CPython's and NumPy's objects, as generated code sees them."""
 
 # No `from __future__ import annotations`: the fields' types are read at run time.
-from dataclasses import dataclass
 from typing import Any
 
 from autotune.runtime.native.function import Function, Words
-from autotune.runtime.native.records import WORD_BYTES
+from autotune.runtime.native.records import WORD_BYTES, record
 from schedules.dtypes import DType
 from schedules.lowering.values import Index, Value
 
@@ -16,7 +15,7 @@ _HEADER_BYTES = object.__basicsize__  # it ends with the type
 _EQUAL = 2  # Py_EQ
 
 
-@dataclass(frozen=True)
+@record
 class _ArrayFields:
     """The start of PyArrayObject. Its C ints fill only the low half of a word."""
 
@@ -37,8 +36,9 @@ def type_of(code: Function, value: Value) -> Value:
     return code.words(value + (_HEADER_BYTES - WORD_BYTES))[0]
 
 
-def float_bits(code: Function, value: Value) -> Value:
-    return code.words(value + _HEADER_BYTES)[0]
+def number_address(value: Value) -> Value:
+    """Where a Python float or a NumPy scalar keeps its value."""
+    return value + _HEADER_BYTES
 
 
 def length(code: Function, sequence: Value) -> Value:

@@ -11,7 +11,7 @@ the bits of its floats.
 import struct
 from array import array
 from dataclasses import dataclass, field, fields
-from typing import Any, get_origin
+from typing import Any, TypeVar, dataclass_transform, get_origin
 
 WORD_BYTES = 8
 ALIGNMENT_BYTES = 64
@@ -20,8 +20,16 @@ GPU_ALIGNMENT_BYTES = 16
 ZERO_SLOT, ARENA_SLOT, FIRST_FREE_SLOT = range(3)
 NOWHERE = -1
 
+Kind = TypeVar("Kind")
 
-@dataclass(frozen=True)
+
+@dataclass_transform(field_specifiers=(field,))
+def record(kind: type[Kind]) -> type[Kind]:
+    """A dataclass with nothing but its constructor: making the other methods would slow every import."""
+    return dataclass(eq=False, repr=False)(kind)
+
+
+@record
 class Place:
     """An argument, or one item of an argument that is a tuple."""
 
@@ -29,28 +37,36 @@ class Place:
     item: int  # or NOWHERE
 
 
-@dataclass(frozen=True)
+@record
 class Keyword:
     name: object
 
 
-@dataclass(frozen=True)
+@record
 class TupleArgument:
     position: int
     length: int
 
 
-@dataclass(frozen=True)
+@record
 class ObjectArgument(Place):
     value: object
 
 
-@dataclass(frozen=True)
+@record
 class FloatArgument(Place):
     slot: int
 
 
-@dataclass(frozen=True)
+@record
+class ScalarArgument(Place):
+    """A NumPy scalar, which kernels read in place as a 0-d array."""
+
+    slot: int
+    type: object
+
+
+@record
 class NumpyArgument(Place):
     slot: int
     dtype: object
@@ -59,7 +75,7 @@ class NumpyArgument(Place):
     strides: list[int]
 
 
-@dataclass(frozen=True)
+@record
 class ForeignArgument(Place):
     slot: int
     type: object
@@ -68,7 +84,7 @@ class ForeignArgument(Place):
     signature_of: object
 
 
-@dataclass(frozen=True)
+@record
 class Overlap:
     """Two arrays whose byte ranges meet when the distance between their addresses is within the bounds."""
 
@@ -81,12 +97,12 @@ class Overlap:
     separate: object  # (argument, distance) -> the same argument if all is well, or else a copy
 
 
-@dataclass(frozen=True)
+@record
 class Check(Place):
     function: object
 
 
-@dataclass(frozen=True)
+@record
 class Allocation:
     slot: int  # NOWHERE for a result that is None
     allocator: object = None  # None for a NumPy array, which the other fields describe
@@ -96,7 +112,7 @@ class Allocation:
     padded_bytes: list[int] = field(default_factory=list)  # the shape of a byte array to align it within
 
 
-@dataclass(frozen=True)
+@record
 class Word:
     """A kernel's argument: what a slot holds, plus a constant."""
 
@@ -104,7 +120,7 @@ class Word:
     constant: int
 
 
-@dataclass(frozen=True)
+@record
 class Launch:
     function: int
     tasks: int
@@ -113,14 +129,14 @@ class Launch:
     is_long: int = 1  # whether it is worth waking a worker for; the pool keeps this up to date
 
 
-@dataclass(frozen=True)
+@record
 class Stage:
     words: list[Word]
     launcher: object  # None on the CPU
     launches: list[Launch]
 
 
-@dataclass
+@record
 class PreparedCall:
     positional_count: int = 0
     keywords: list[Keyword] = field(default_factory=list)
@@ -128,6 +144,7 @@ class PreparedCall:
     tuples: list[TupleArgument] = field(default_factory=list)
     ndarrays: list[NumpyArgument] = field(default_factory=list)
     floats: list[FloatArgument] = field(default_factory=list)
+    scalars: list[ScalarArgument] = field(default_factory=list)
     objects: list[ObjectArgument] = field(default_factory=list)
     foreign_arrays: list[ForeignArgument] = field(default_factory=list)
     address_of: object = None  # gives a foreign array's address
@@ -158,15 +175,15 @@ Packed = tuple[bytes, list[object]]
 def pack(call: PreparedCall) -> Packed:
     referents: list[object] = [call]
 
-    def words(record: Any) -> list[int]:
-        if isinstance(record, int):
-            return [record]
-        return [word(column.type, getattr(record, column.name)) for column in fields(record)]
+    def words(item: Any) -> list[int]:
+        if isinstance(item, int):
+            return [item]
+        return [word(column.type, getattr(item, column.name)) for column in fields(item)]
 
     def word(kind: object, value: Any) -> int:
         if get_origin(kind) is not list:
             return int(value) if kind is int else id(value)
-        table = array("q", [len(value), *(word for record in value for word in words(record))])
+        table = array("q", [len(value), *(word for item in value for word in words(item))])
         referents.append(table)
         return table.buffer_info()[0]
 
