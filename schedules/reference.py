@@ -141,7 +141,7 @@ def _reduce(op: str, terms: Interval) -> Interval:
         return Interval(low, high, nan)
     if dtype.kind == "f":
         return allowances.total(terms, counts=op == "ties")
-    return intervals.wrapping(lambda x: x.sum(-1, x.dtype, keepdims=True), dtype, terms)
+    return intervals.wrapping(lambda x: x.sum(-1, x.dtype, keepdims=True), dtype, terms._replace(nan=nan))
 
 
 def _mapped(x: Interval, change: Callable[[Values], Values]) -> Interval:
@@ -183,7 +183,7 @@ class _Evaluation:
             case Expr("exp2", _, (Expr("multiply", _, (Expr("subtract", _, (_, Expr("peak"))), _)),)):
                 return allowances.exponential(args[0])
             case Expr("divide", _, (Expr("constant", value=1), Expr("mass"))):  # a mass of 0 is +0
-                return corners(np.divide, *args)
+                return corners(lambda mass: 1 / np.abs(mass), args[1])
             case Expr("equal", _, (x, Expr("peak" | "max", _, (term,)))) if x is term:
                 return intervals.equal(*args).within(self._leaders(*args), True, True)
             case Expr("subtract", _, (x, Expr("peak" | "max", _, (term,)))) if x is term:

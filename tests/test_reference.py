@@ -181,6 +181,17 @@ def test_an_inexact_score_does_not_loosen_its_softmax_much():
     assert (limits.high - limits.low < 300 * EPS * abs(limits.low)).all()
 
 
+def test_scores_too_large_to_tell_apart_may_tie_or_not():
+    limits = allowed("softmax(gelu(x))", np.array([1e20, 1e20, 0], "float32"))
+    assert accepts(limits, [0.5, 0.5, 0])
+    assert accepts(limits, [1, 0, 0])
+
+
+def test_a_count_of_close_comparisons_has_a_range():
+    limits = allowed("sum(exp(x) < t)", np.ones(3, "float32"), np.array([2.7, np.e, 2.8], "float32"))
+    assert (limits.low.item(), limits.high.item()) == (1, 2)
+
+
 def test_float64_goes_to_bfloat16_in_one_rounding():
     x = np.array([1 + 2**-8 + 2**-40, 1 + 2**-8, -1 - 3 * 2**-8 + 2**-40, 1e300, np.nan])
     low = allowed("sum(x, (), dtype=bfloat16)", x).low
