@@ -14,7 +14,6 @@ import pytest
 
 import autotune as at
 from autotune.cli import cases, main, spelling
-from autotune.cli.contenders import contenders
 from autotune.log import reading
 
 COMMAND = [sys.executable, "-m", "autotune"]
@@ -178,15 +177,21 @@ a = { op = "softmin", inputs = [[3, 40]], mask = [40], temperature = 8 }
 b = { op = "log_softmax_backward", inputs = [[40, 3], [40, 3]], axis = 0 }
 c = { op = "softmax_backward", inputs = [[3, 9], [3, 9]], temperature = 2 }
 d = { op = "sum_to", inputs = [[2, 3, 4]], shape = [3, 1] }
-e = { op = "maximum(gelu(x + b) * -pi, 0) / rsqrt(mean(x**2, axis=-1, keepdims=True))", inputs = [[3, 4], [4]] }
+e = { op = "maximum(gelu(x + b) * -pi, 0) / rsqrt(mean(x**2, -1, keepdims=True))", inputs = [[3, 4], [4]] }
 f = { op = "logsumexp", inputs = [[3, 9]] }
 g = { op = "where", inputs = [[9], [3, 9], []] }
 """)
-    for case in cases.from_file(path, "cpu"):
-        calls, skipped = contenders(case, None)
-        assert not skipped and "NumPy/SciPy" in calls
-        for name, call in calls.items():
-            np.testing.assert_allclose(call(), calls["default"](), rtol=1e-4, atol=1e-4, err_msg=name)
+    script = f"""
+import pathlib, numpy as np
+from autotune.cli import cases, contenders
+from autotune.measure import peers
+for case in cases.from_file(pathlib.Path({str(path)!r}), "cpu"):
+    calls, skipped = contenders.contenders(case, None, peers.installed("cpu"))
+    assert not skipped and "NumPy/SciPy" in calls, skipped
+    for name, call in calls.items():
+        np.testing.assert_allclose(call(), calls["default"](), rtol=1e-4, atol=1e-4, err_msg=name)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)  # so that their thread pools stay out of here
 
 
 MISTAKES = {

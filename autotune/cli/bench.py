@@ -17,7 +17,7 @@ def bench(
     log: options.Log = None,
     as_json: options.Json = False,
 ) -> None:
-    """Time a call: tuned, with the default schedule, and in the installed libraries."""
+    """Time a call beside the default and the installed libraries."""
     from autotune.cli import cases, output
     from autotune.cli.contenders import contenders
     from autotune.measure import peers

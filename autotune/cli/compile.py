@@ -20,7 +20,7 @@ def compile_workloads(
     log: options.Log = None,
     as_json: options.Json = False,
 ) -> None:
-    """Fill the kernel cache, so that the calls in a file compile nothing when they run."""
+    """Fill the kernel cache for the calls in a file."""
     import tempfile
 
     import autotune
@@ -40,8 +40,11 @@ def compile_workloads(
         raise RuntimeError(f"not tuned for this hardware: {', '.join(untuned)}")
 
     # The run time shrugs off a cache that it cannot write; this command is for nothing else.
-    cache.folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=cache.folder()).close()
+    folder = cache.folder()
+    if folder is None:
+        raise RuntimeError("there is no home directory to keep kernels in: name a folder in $AUTOTUNE_CACHE")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=folder).close()
     for case, its_kernels in found:
         for kernel in its_kernels:
             cache.compiled(kernel.schedule)
@@ -56,4 +59,4 @@ def compile_workloads(
         return
     rows = [(entry["label"], entry["workload"], entry["origin"]) for entry in entries]
     output.print_table(("call", "kernel", "origin"), rows)
-    print(output.printable(f"Compiled into {cache.folder()}"))
+    print(output.printable(f"Compiled into {folder}"))

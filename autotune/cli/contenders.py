@@ -38,7 +38,8 @@ def contenders(
     for step in case.call.plan.steps:
         check_memory(step.workload, case.label, device)
     random, rig = np.random.default_rng(0), rig_for(device)
-    names = list(inspect.signature(case.operator).parameters)[: len(case.arrays)]
+    parameters = inspect.signature(case.operator).parameters
+    names = [name for name in parameters if name not in case.keywords][: len(case.arrays)]
     specs = dict(zip(names, case.arrays, strict=True))
     specs |= {name: value for name, value in case.keywords.items() if isinstance(value, Spec)}
     arrays: dict[str, NDArray[Any]] = {

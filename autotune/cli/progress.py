@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +11,8 @@ import rich.progress
 from autotune.cli import best, output
 from autotune.log.record import Record, Setting
 from autotune.tuning.session import Progress
+
+_LABEL_WIDTH = 32
 
 
 @contextmanager
@@ -34,7 +37,7 @@ def progress_bar(as_json: bool) -> Iterator[Callable[[Progress], None]]:
         if leader and leader.timing:
             leaders[leader.setting] = leader
             text = f"best {output.duration(leader.timing.p50)} {output.ratio(leader.speedup)}"
-        label = output.printable(progress.trial.label)
+        label = textwrap.shorten(output.printable(progress.trial.label), _LABEL_WIDTH, placeholder="...")
         bar.update(
             task, description=label, completed=progress.done, total=progress.total, best=text, refresh=True
         )

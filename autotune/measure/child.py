@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import json
+import resource
 import signal
 import sys
 from typing import Any
@@ -52,6 +53,7 @@ class Station:
 def serve() -> None:
     if sys.platform == "linux":  # elsewhere, a busy orphan lives until its request's time is up
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash is routine here
     station: Station | None = None
     for line in sys.stdin:
         request = json.loads(line)

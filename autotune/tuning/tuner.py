@@ -69,8 +69,8 @@ class Tuner:
 
     @property
     def best(self) -> Record | None:
-        """The best trial so far."""
-        return next(iter(self._ranking()), None)
+        """The fastest trial so far, which is what the log offers until a winner is named."""
+        return winner(self.trials)
 
     @property
     def final_seconds(self) -> float:
@@ -92,7 +92,7 @@ class Tuner:
         self.trials.append(record)
         self.new_trials.append(record)
         self._search.tell(config, _cost(record))
-        if len(self.new_trials) >= _PATIENCE and self.best is None:
+        if len(self.new_trials) >= _PATIENCE and not any(trial.timing for trial in self.trials):
             raise self._all_failed(self.new_trials)
         return record
 
@@ -101,10 +101,9 @@ class Tuner:
         named = winner(record for record in self._earlier if record.role == "winner")
         if named and not self.new_trials and all(trial.time < named.time for trial in self.trials):
             return named
-        leaders = [*([named] if named else []), *self._ranking()[:_FINALISTS]]
         configs = [self.default]
-        for record in leaders:
-            if record.config not in configs:
+        for record in (named, self.best, *self._ranking()[:_FINALISTS]):
+            if record and record.config not in configs:
                 configs.append(record.config)
         try:
             return self._final(configs)
