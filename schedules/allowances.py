@@ -115,7 +115,8 @@ def activation(op: str, x: Interval) -> Interval:
 
 def power(a: Interval, b: Interval) -> Interval:
     dtype = a.low.dtype
-    true = corners(np.power, a.astype(wide(dtype)), b.astype(wide(dtype)))
+    # np.power takes an exponent of 0.5 for sqrt, which differs from pow at -inf.
+    true = corners(np.float_power, a.astype(wide(dtype)), b.astype(wide(dtype)))
     known = (a.low > 0) & b.has_numbers | ~b.unsure & (~a.unsure | (a.high < 0))
     if not a.is_exact:
         known = known & ~(a.holds(0) & (b.low < 0))  # the sign of the zero would matter

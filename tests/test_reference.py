@@ -192,6 +192,10 @@ def test_a_count_of_close_comparisons_has_a_range():
     assert (limits.low.item(), limits.high.item()) == (1, 2)
 
 
+def test_a_run_time_exponent_of_one_half_is_pow_and_not_sqrt():
+    assert accepts(allowed("x ** y", np.array([-np.inf]), np.array([0.5])), np.inf)
+
+
 def test_float64_goes_to_bfloat16_in_one_rounding():
     x = np.array([1 + 2**-8 + 2**-40, 1 + 2**-8, -1 - 3 * 2**-8 + 2**-40, 1e300, np.nan])
     low = allowed("sum(x, (), dtype=bfloat16)", x).low
