@@ -9,7 +9,7 @@ import numpy as np
 from cost_model.ensemble import MEMBERS, Ensemble
 from cost_model.smoother import Smoother
 
-#: How many standard deviations above its mean each model hopes.
+#: How many standard deviations above its mean each model hopes, at a boldness of 1.
 _TREE_OPTIMISM, _SMOOTHER_OPTIMISM = 2.0, 4.0
 #: The smoother's cost is cubic in its trials.
 _SMOOTHER_TRIALS = 128
@@ -55,13 +55,13 @@ class Surrogate:
         )
         return cls(*trees, smoother, trust, float(speeds.std()))
 
-    def hope(self, candidates: np.ndarray) -> np.ndarray:
+    def hope(self, candidates: np.ndarray, boldness: float) -> np.ndarray:
         """An optimistic speed for each candidate: the mean of the two models' upper bounds."""
         prior = candidates["prior"]
         members = self.trees.predict(np.ascontiguousarray(candidates["features"])) + self.tree_trust * prior
         mean, deviation = self.smoother.predict(candidates["coordinates"])
-        by_trees = members.mean(axis=0) + _TREE_OPTIMISM * members.std(axis=0)
-        by_smoother = mean + self.trust * prior + _SMOOTHER_OPTIMISM * deviation
+        by_trees = members.mean(axis=0) + boldness * _TREE_OPTIMISM * members.std(axis=0)
+        by_smoother = mean + self.trust * prior + boldness * _SMOOTHER_OPTIMISM * deviation
         return np.asarray((by_trees + by_smoother) / 2)
 
 

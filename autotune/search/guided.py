@@ -41,10 +41,12 @@ def guided(ledger: Ledger, features: Features | None, prior: Prior | None) -> It
     while len(ledger.seconds) < opening_trials or len(set(ledger.seconds.values())) < 2:
         yield guide.pick(guide.explore())
     libraries = ThreadpoolController()
-    for find in itertools.cycle([guide.explore, guide.explore, guide.near_best]):
+    # Optimism finds the right hill but is slow to reach its top, so one turn in six is cautious.
+    wide = [(guide.explore, 1.0)] * 2
+    for find, boldness in itertools.cycle([*wide, (guide.near_best, 1.0), *wide, (guide.near_best, 0.25)]):
         # BLAS's threads would go on spinning while the next config is being timed.
         with libraries.limit(limits=1, user_api="blas"):
-            guide.fit()
+            guide.fit(boldness)
             point = guide.pick(find())
         yield point
 
@@ -55,9 +57,11 @@ class _Guide:
         self.model: Surrogate | None = None
         #: The rows of the most promising candidates so far, anywhere in the space.
         self.pool = candidates.rows(ledger.draw(2 * _POOL, 2 * _POOL * _EFFORT))
+        self._boldness = 1.0
         self._scores: dict[int, float] = {}
 
-    def fit(self) -> None:
+    def fit(self, boldness: float) -> None:
+        self._boldness = boldness
         seconds = self.ledger.seconds
         trials = self.candidates[self.candidates.rows(seconds)]
         self.model = Surrogate.fit(trials, speeds(list(seconds.values())), self.ledger.random, self.model)
@@ -67,7 +71,7 @@ class _Guide:
         """The speed that each candidate may hope for."""
         if new := [row for row in rows.tolist() if row not in self._scores]:
             candidates = self.candidates[np.array(new)]
-            scores = self.model.hope(candidates) if self.model else candidates["prior"]
+            scores = self.model.hope(candidates, self._boldness) if self.model else candidates["prior"]
             self._scores.update(zip(new, scores.tolist(), strict=True))
         return np.array([self._scores[row] for row in rows.tolist()])
 
