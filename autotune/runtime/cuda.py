@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any
@@ -45,6 +46,13 @@ def arrays(array: Any) -> Gpu:
     return device(array.data.device_id)
 
 
+@dataclass(slots=True)
+class _Stream:
+    """All that a launch reads of a stream."""
+
+    ptr: int
+
+
 class Gpu:
     """Both the device and its CuPy arrays."""
 
@@ -79,10 +87,11 @@ class Gpu:
 
         return run
 
-    def launcher(self, schedule: Schedule[Any]) -> Launcher:
+    def launcher(self, schedule: Schedule[Any], stream: Callable[[], int] | None = None) -> Launcher:
+        """`stream` gives the handle of another library's current stream, to use in place of CuPy's."""
         if schedule.variant not in self._modules:
             self._modules[schedule.variant] = self._load_ptx(disk.compiled(schedule))
-        return self._launcher(schedule, self._modules[schedule.variant])
+        return self._launcher(schedule, self._modules[schedule.variant], stream)
 
     def describe(self, array: Any) -> Array:
         return Array(DType(array.dtype.name), array.shape, array.strides)
@@ -110,7 +119,9 @@ class Gpu:
         self._on_device(module.load)(ptx)
         return module
 
-    def _launcher(self, schedule: Schedule[CudaLaunch], module: Any) -> Launcher:
+    def _launcher(
+        self, schedule: Schedule[CudaLaunch], module: Any, stream: Callable[[], int] | None = None
+    ) -> Launcher:
         calls = []
         for launch in schedule.launches:
             function = module.get_function(launch.function)
@@ -121,10 +132,11 @@ class Gpu:
             )
 
         def in_turn(words: tuple[int, ...]) -> None:
+            current = stream and _Stream(stream())
             for call in calls:
-                call(words)
+                call(words, stream=current)
 
-        return self._on_device(calls[0] if len(calls) == 1 else in_turn)
+        return self._on_device(calls[0] if len(calls) == 1 and stream is None else in_turn)
 
     def _allow_all_shared_memory(self, function: Any) -> None:
         driver = cupy.cuda.driver
