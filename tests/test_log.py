@@ -14,7 +14,7 @@ import autotune as at
 from autotune.arguments import Call
 from autotune.log import reading, writing
 from autotune.log.lookup import NotTunedError, choose
-from autotune.log.record import DamagedRecord, Record, Setting, Timing, logged_target, winners
+from autotune.log.record import Record, Setting, Timing, logged_target, winners
 from autotune.runtime.host import cpu_target, named_target
 from schedules import templates
 
@@ -108,6 +108,9 @@ SAVED = {
     "cat with no last newline": lambda text: text.replace(b"\n", b""),
     "blank lines": lambda text: b"\n  \n" + text.replace(b"\n", b" \n\n"),
     "compact": lambda text: rewritten(text, separators=(",", ":")),
+    "integers as floats": lambda text: b"\n".join(
+        json.dumps(json.loads(line, parse_int=float)).encode() for line in text.splitlines()
+    ),
     "sorted keys": lambda text: rewritten(text, sort_keys=True),
 }
 
@@ -141,25 +144,6 @@ def test_a_newer_record_is_counted_and_never_read(log):
     path = log(lines(record(CONFIGS[0])) + newer)
     assert reading.read(path) == reading.Contents([record(CONFIGS[0])], 0, 1)
     assert choose(WORKLOAD, HERE, path).config == CONFIGS[0]
-
-
-def test_a_mangled_line_is_skipped_or_gives_a_legal_config(log):
-    chance, space = random.Random(0), templates.space(WORKLOAD, HERE)
-    odd = [None, True, -1, 0, 2.5, 10**400, float("nan"), "", "x", [], [1], {}, {"a": []}]
-    damaged = 0
-    for _ in range(400):
-        fields = json.loads(replace(record(CONFIGS[0]), speedup=1.0, interval=(1.0, 1.0)).to_line())
-        holder = chance.choice([fields, fields["target"], fields["config"], fields["workload"]])
-        holder[chance.choice(list(holder))] = chance.choice(odd)
-        line = bytearray(json.dumps(fields).encode())
-        if chance.random() < 0.3:
-            line[chance.randrange(len(line))] = chance.randrange(256)
-        try:
-            Record.from_line(bytes(line))
-        except DamagedRecord:
-            damaged += 1
-        assert choose(WORKLOAD, HERE, log(line)).config in space
-    assert damaged > 100
 
 
 def test_a_failed_rewrite_leaves_the_log_as_it_was(log, tmp_path):

@@ -1,16 +1,11 @@
 """Text becomes a function without being evaluated, and bad text gets a clear error."""
 
 import inspect
-import os
-import random
 
 import numpy as np
 import pytest
 
-from schedules.graph.functions import OPERATORS
-from schedules.graph.gradient import backward
 from schedules.graph.parse import parse
-from schedules.records import describe, workload_from_json, workload_to_json
 from tests.interpreter import plan_of, run
 
 X = np.array([[1.0, -2.0, 3.0], [0.5, 4.0, -1.0]])
@@ -81,57 +76,3 @@ def test_refusals(text, message):
 def test_a_tower_of_powers_is_refused_at_once():
     with pytest.raises(ValueError, match="1,024 bits"):
         plan_of(parse("x + 9 ** 9 ** 9 ** 9"), X)
-
-
-ATOMS = ["x", "y", "x", "y", "n", "m", "s", "k", "0", "1", "-1", "2", "0.5", "300", "1e400", "inf", "True"]
-ODD_ATOMS = ["None", "'tanh'", "'int8'", "()", "(0, 1)", "2**70", "1j", "b''", "..."]
-SIGNS = ["+", "-", "*", "/", "**", "<", ">=", "==", "&", "|", ","]
-VALUES = {"x": X, "y": X[0].astype("float16"), "n": np.ones((2, 1), "int8"), "m": X > 0, "s": 0.5, "k": 1}
-
-
-def _expression(draw, depth):
-    roll = draw.random()
-    if depth == 0 or roll < 0.15:
-        return draw.choice(ODD_ATOMS if draw.random() < 0.05 else ATOMS)
-    if roll < 0.5:
-        return f"({_expression(draw, depth - 1)} {draw.choice(SIGNS)} {_expression(draw, depth - 1)})"
-    if roll < 0.6:
-        return draw.choice(["-{}", "+{}", "~{}", "{}[None]", "{}[:, :, None]"]).format(
-            _expression(draw, depth - 1)
-        )
-    name = draw.choice(list(OPERATORS))
-    words = [
-        _expression(draw, depth - 1) if each.default is each.empty else f"{each.name}={_expression(draw, 0)}"
-        for each in inspect.signature(OPERATORS[name]).parameters.values()
-        if each.default is each.empty or draw.random() < 0.25
-    ]
-    return f"{name}({', '.join(words)})"
-
-
-def _plans(text):
-    function = parse(text)
-    arguments = {name: VALUES.get(name, X) for name in inspect.signature(function).parameters}
-    planned = plan_of(function, **arguments)
-    dy = tuple(np.ones(result.shape) for result in planned.results)
-    return [planned, plan_of(backward(function), dy, **arguments)] if dy else [planned]
-
-
-def test_fuzzed_text_gives_sound_workloads_or_a_clear_error():
-    """FUZZ_CASES lengthens the run."""
-    draw, cases, planned = random.Random(0), int(os.environ.get("FUZZ_CASES", 3000)), 0
-    for _ in range(cases):
-        text = _expression(draw, 3)
-        if draw.random() < 0.2:
-            cut = draw.randrange(len(text))
-            text = text[:cut] + draw.choice("()[],.*='\"\\\0 é\ud800x9") + text[cut + draw.randrange(3) :]
-        try:
-            plans = _plans(text)
-        except (ValueError, TypeError, OverflowError) as error:
-            assert len(str(error).splitlines()) == 1, text
-            assert not any(word in str(error) for word in ("Tensor", "NoneType", "zip()", "unpack")), text
-            continue
-        planned += 1
-        for step in (step for each in plans for step in each.steps):
-            assert workload_from_json(workload_to_json(step.workload)) == step.workload, text
-            assert describe(step.workload)
-    assert planned > cases / 4

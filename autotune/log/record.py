@@ -94,7 +94,7 @@ class Record:
     @staticmethod
     def from_line(line: bytes) -> Record:
         try:
-            fields = json.loads(line)
+            fields = json.loads(line, parse_float=_number)
             version = _typed(fields["version"], int)
             if version == VERSION:
                 return _record_from_json(fields)
@@ -209,6 +209,12 @@ def _record_from_json(fields: Any) -> Record:
 def _workload_from_text(text: str) -> Workload:
     """Neighbouring lines share a workload, and decoding it is most of a line's cost."""
     return workload_from_json(json.loads(text))
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, so a tool that rewrites a log may spell 2 as 2.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _typed(value: Any, kind: type[T]) -> T:
