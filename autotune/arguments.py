@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, SupportsIndex
 import numpy as np
 
 from autotune.runtime import devices
-from autotune.runtime.devices import NUMPY, Arrays
+from autotune.runtime.devices import NUMPY, Arrays, Framework
 from autotune.runtime.native.records import NOWHERE
 from schedules.dtypes import DType
-from schedules.graph import planner
+from schedules.graph import planner, promotion
 from schedules.graph.functions import OPERATORS
 from schedules.graph.planner import OPTIONS
 from schedules.graph.primitives import suggestion
@@ -120,9 +120,19 @@ def argument_names(function: Function, positional_count: int, keywords: Sequence
 def leaves_of(names: Sequence[str], values: Sequence[Any]) -> tuple[list[Leaf], Arrays]:
     """A call's leaves, with everything array-like converted, and the library and device that they are of."""
     leaves = list(_flatten(names, values))
-    foreign = (devices.foreign_arrays(leaf.value) for leaf in leaves if leaf.is_array)
-    arrays = next(filter(None, foreign), NUMPY)
+    arrays = _library(leaves)
     return [_converted(leaf, arrays) if leaf.is_array else leaf for leaf in leaves], arrays
+
+
+def _library(leaves: Sequence[Leaf]) -> Arrays:
+    owners: dict[Arrays, Leaf] = {}
+    for leaf in leaves:
+        if leaf.is_array and (arrays := devices.foreign_arrays(leaf.value)):
+            owners.setdefault(arrays, leaf)
+    if len(owners) > 1:
+        found = (f"{leaf.name}, a {type(leaf.value).__name__} on {on.device}" for on, leaf in owners.items())
+        raise TypeError(f"expected arrays of one library on one device, got {' and '.join(found)}")
+    return next(iter(owners), NUMPY)
 
 
 def _flatten(names: Sequence[str], values: Sequence[Any]) -> Iterator[Leaf]:
@@ -160,6 +170,8 @@ def _converted(leaf: Leaf, arrays: Arrays) -> Leaf:
     except (TypeError, ValueError) as error:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(f"{leaf.name}: {error}") from None
     if leaf.parameter == "out" and (converted is not value or isinstance(value, np.generic)):
+        if type(converted) is type(value) and arrays is not NUMPY:
+            raise TypeError(f"{leaf.name} must hold its own values, got a lazily negated view")
         if not isinstance(value, np.ndarray) or arrays is not NUMPY:
             raise TypeError(f"{leaf.name} must be an array like the inputs, got {type(value).__name__}")
         if not value.dtype.isnative:
@@ -175,6 +187,7 @@ class Call:
     arguments: Mapping[str, object]  # by leaf name, in the order of the signature; an array is an Array
     out: tuple[Array, ...] | None
     device: str
+    rules: promotion.Promotion = promotion.NUMPY
 
     @classmethod
     def of(cls, operation: Function | str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
@@ -194,11 +207,12 @@ class Call:
                 out.append(_described(leaf, arrays))
             elif leaf.value is not None:
                 raise TypeError(f"{leaf.name} must be an array, got {type(leaf.value).__name__}")
-        return cls(function, arguments, tuple(out) or None, _device(leaves, arrays))
+        rules = arrays.promotion if isinstance(arrays, Framework) else promotion.NUMPY
+        return cls(function, arguments, tuple(out) or None, _device(leaves, arrays), rules)
 
     @cached_property
     def plan(self) -> Plan:
-        return planner.plan(self.function, self.arguments, self.out)
+        return planner.plan(self.function, self.arguments, self.out, self.rules)
 
     def check_options(self) -> None:
         """Apply the guards on everything but the arrays."""

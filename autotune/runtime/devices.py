@@ -5,23 +5,29 @@ from __future__ import annotations
 import importlib
 import re
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from schedules.dtypes import DType
 from schedules.plan import Array
 from schedules.schedule import Schedule
 from schedules.target import Target
 
+if TYPE_CHECKING:
+    from autotune.arguments import Function, Leaf
+    from schedules.graph.promotion import Promotion
+
 #: Starts a schedule's launches, given their arguments as signed 64-bit integers: the address of each
 #: input and output, the bits of each scalar, the address of the scratch space, then the parameters.
 Launcher = Callable[[tuple[int, ...]], object]
 
 #: For each array library but NumPy, the module whose `arrays(array)` returns the array's `Arrays`.
-ADAPTERS = {"cupy": "autotune.runtime.cuda"}
+ADAPTERS = {"cupy": "autotune.runtime.cuda", "torch": "autotune.pytorch.tensors"}
 
 
 class Device(Protocol):
@@ -74,6 +80,30 @@ class Arrays(Protocol):
 
         None for NumPy, whose arrays the native entry makes itself.
         """
+
+
+class Framework(ABC):
+    """What `Arrays` adds for a library that differentiates, and does not follow NumPy's conventions."""
+
+    @property
+    @abstractmethod
+    def promotion(self) -> Promotion: ...
+
+    @abstractmethod
+    def is_tracked(self, array: Any) -> bool:
+        """Whether a call on this array must go through `track`. The array's signature must tell too."""
+
+    @abstractmethod
+    def track(self, run: Callable[[], Any], function: Function, leaves: Sequence[Leaf]) -> Any:
+        """Return `run()`, during which no array is tracked, as the result of `function` on the leaves."""
+
+    @abstractmethod
+    def mark_written(self, array: Any) -> None:
+        """Called on each `out` before a kernel writes to it."""
+
+    @abstractmethod
+    def on_host(self, array: Any) -> NDArray[Any]:
+        """An array's values, for a guard to check."""
 
 
 class _NumpyArrays:
@@ -137,6 +167,6 @@ def foreign_arrays(value: object) -> Arrays | None:
     for kind in type(value).__mro__:
         adapter = ADAPTERS.get(kind.__module__.partition(".")[0])
         if adapter:
-            arrays: Arrays = importlib.import_module(adapter).arrays(value)
+            arrays: Arrays | None = importlib.import_module(adapter).arrays(value)
             return arrays
     return None

@@ -6,11 +6,12 @@ import math
 import os
 import weakref
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from autotune.arguments import Call, Leaf, Spec, leaves_of
 from autotune.runtime import jit
-from autotune.runtime.devices import NUMPY, Arrays
+from autotune.runtime.devices import NUMPY, Arrays, Framework
 from autotune.runtime.native import library, records
 from autotune.runtime.native.entry import RECENT
 from autotune.runtime.native.records import GPU_ALIGNMENT_BYTES, NOWHERE
@@ -64,16 +65,32 @@ class Dispatcher:
 
         names = self.policy.names(len(args), keywords)
         leaves, arrays = leaves_of(names, given)
+        values = _rebuilt(leaves, len(given))
+        run = partial(
+            self.entry, *values[: len(args)], **dict(zip(keywords, values[len(args) :], strict=True))
+        )
+        if isinstance(arrays, Framework) and any(arrays.is_tracked(x.value) for x in leaves if x.is_array):
+            return arrays.track(run, self.policy.graph_function, self._with_bound(leaves, arrays))
+
         key = len(args), keywords, *[_key(leaf, arrays) for leaf in leaves]
         packed, threads = self._kept.get(key) or self._prepare(key, leaves, arrays, len(args), keywords)
         library.start_workers(threads)
         others = [other for other in self._state[RECENT] if other is not packed]
         self._state[RECENT] = (packed, *others[: RECENT_CALLS - 1])
 
-        values = _rebuilt(leaves, len(given))
-        result = self.entry(*values[: len(args)], **dict(zip(keywords, values[len(args) :], strict=True)))
+        result = run()
         # An `out` of a subclass was written through a plain view.
         return kwargs["out"] if "out" in kwargs and result is values[names.index("out")] else result
+
+    def _with_bound(self, leaves: list[Leaf], arrays: Arrays) -> list[Leaf]:
+        if not self.policy.bound:
+            return leaves
+        overridden = {leaf.parameter for leaf in leaves}
+        bound = {name: value for name, value in self.policy.bound.items() if name not in overridden}
+        return leaves + [
+            leaf._replace(position=NOWHERE, value=arrays.convert(leaf.value) if leaf.is_array else leaf.value)
+            for leaf in leaves_of(list(bound), list(bound.values()))[0]
+        ]
 
     def _prepare(
         self,
@@ -83,12 +100,7 @@ class Dispatcher:
         positional_count: int,
         keywords: Sequence[str],
     ) -> tuple[records.Packed, int]:
-        overridden = {leaf.parameter for leaf in leaves}
-        bound = {name: value for name, value in self.policy.bound.items() if name not in overridden}
-        leaves = leaves + [
-            leaf._replace(position=NOWHERE, value=arrays.convert(leaf.value) if leaf.is_array else leaf.value)
-            for leaf in leaves_of(list(bound), list(bound.values()))[0]
-        ]
+        leaves = self._with_bound(leaves, arrays)
         with jit.lock:
             call = Call.from_leaves(self.policy.graph_function, leaves, arrays)
             addresses = [arrays.address(leaf.value) for leaf in leaves if leaf.is_array]

@@ -11,7 +11,7 @@ import numpy as np
 
 from autotune.arguments import Call, Leaf
 from autotune.runtime import cpu, memory
-from autotune.runtime.devices import NUMPY, Arrays
+from autotune.runtime.devices import NUMPY, Arrays, Framework
 from autotune.runtime.native import records
 from autotune.runtime.native.python import WRITEABLE
 from autotune.runtime.native.records import ARENA_SLOT, NOWHERE, ZERO_SLOT, Word
@@ -121,10 +121,14 @@ class _Preparer:
     def add_guards(self) -> None:
         for guard in self.plan.guards:
             leaf = self.leaves[guard.parameter]
+            check = _on_host(guard.check, self.arrays) if leaf.is_array else guard.check
             if leaf.position == NOWHERE:
-                guard.check(leaf.value)
+                check(leaf.value)
             else:
-                self.prepared.checks.append(records.Check(leaf.position, leaf.item, guard.check))
+                self.prepared.checks.append(records.Check(leaf.position, leaf.item, check))
+        if isinstance(self.arrays, Framework):
+            mark = self.arrays.mark_written
+            self.prepared.checks += [records.Check(out.position, out.item, mark) for out in self.outs]
 
     def add_overlaps(self) -> None:
         read = {buffer for step in self.plan.steps for buffer in step.buffers}
@@ -192,6 +196,12 @@ class _Preparer:
 
     def word_of(self, leaf: Leaf) -> Word:
         return self.words[Buffer("argument", leaf.name)]
+
+
+def _on_host(check: Callable[[Any], None], arrays: Arrays) -> Callable[[Any], None]:
+    if not isinstance(arrays, Framework):
+        return check
+    return lambda array: check(arrays.on_host(array))
 
 
 def _copier(leaf: Leaf, arrays: Arrays) -> Callable[[Any], Any]:

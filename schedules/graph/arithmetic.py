@@ -1,43 +1,20 @@
-"""Element-wise operations with NumPy 2's promotion, and with its errors."""
+"""Element-wise operations with the caller's promotion, and with NumPy's errors."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
-import numpy as np
-
 from schedules.dtypes import DType
+from schedules.graph import promotion
 from schedules.graph.guards import extremes, require
 from schedules.graph.primitives import apply, as_tensor, cast, constant, integer_range
 from schedules.graph.tensor import Tensor
 
-Kind = DType | type  # a Python number's kind is its class
-
-
-@cache
-def _resolve(op: str, kinds: tuple[Kind, ...]) -> DType:
-    """The type that NumPy computes `op` in. bfloat16 stands where float16 does."""
-    spelt = [
-        kind if isinstance(kind, type) else (DType.FLOAT16 if kind is DType.BFLOAT16 else kind).numpy
-        for kind in kinds
-    ]
-    dtype = DType(getattr(np, op).resolve_dtypes((*spelt, None))[-1].name)
-    if dtype is DType.FLOAT16 and DType.BFLOAT16 in kinds:
-        return DType.FLOAT32 if DType.FLOAT16 in kinds else DType.BFLOAT16
-    return dtype
-
-
-def _kind(x: Tensor) -> Kind:
-    if not x.weak or x.dtype is DType.BOOL:
-        return x.dtype
-    return float if x.dtype.is_float else int
-
 
 def promoted(*operands: Tensor, op: str = "maximum") -> DType:
     """The type of `op`'s result. That of `maximum` is the operands' common type."""
-    return _resolve(op, tuple(map(_kind, operands)))
+    return promotion.current.get().result(op, operands)
 
 
 def _stays_weak(dtype: DType, operands: Sequence[Tensor]) -> bool:
@@ -65,8 +42,15 @@ def elementwise(op: str, *given: Any) -> Tensor:
     return apply(op, *args, weak=_stays_weak(dtype, operands))
 
 
+def real_type(x: Tensor) -> DType:
+    """The type of a real function of `x`."""
+    if x.weak:
+        return DType.FLOAT64
+    return x.dtype if x.dtype.is_float else promotion.current.get().default_float
+
+
 def floating(x: Tensor) -> Tensor:
-    return cast(x, x.dtype if x.dtype.is_float else DType.FLOAT64)
+    return cast(x, real_type(x))
 
 
 def function(op: str, given: Any) -> Tensor:
@@ -134,6 +118,8 @@ def compare(op: str, left: Any, right: Any) -> Tensor:
 def select(condition: Any, chosen: Any, other: Any) -> Tensor:
     operands = test, a, b = as_tensor(condition), as_tensor(chosen), as_tensor(other)
     dtype = promoted(a, b)
+    if a.weak and b.weak and dtype.is_float and not test.weak:
+        dtype = promotion.current.get().default_float
     args = cast(test, DType.BOOL), cast(a, dtype), cast(b, dtype)
     return apply("where", *args, weak=_stays_weak(dtype, operands))
 

@@ -162,10 +162,13 @@ def _seeds(dy: Any, name: str, results: Sequence[Tensor]) -> list[Tensor | None]
 
 
 @lru_cache(maxsize=256)
-def backward(function: Callable[..., Any]) -> Callable[..., tuple[Tensor, ...]]:
+def backward(
+    function: Callable[..., Any], wanted: tuple[str, ...] | None = None
+) -> Callable[..., tuple[Tensor, ...]]:
     """The function (dy, *arguments) -> the gradient of each argument that is an array of floats.
 
-    For a function with several results dy is a tuple, in which None stands for zeros.
+    For a function with several results dy is a tuple, in which None stands for zeros. `wanted` names
+    the arguments whose gradients to return, in that order, if not all are needed.
     """
     forward, name = signature(function), "dy"
     while name in forward.parameters:
@@ -178,6 +181,8 @@ def backward(function: Callable[..., Any]) -> Callable[..., tuple[Tensor, ...]]:
             x for value in (*args, *kwargs.values()) for x in (value if type(value) is tuple else (value,))
         ]
         inputs = [x for x in given if isinstance(x, Tensor) and x.op == "argument" and x.dtype.is_float]
+        if wanted is not None:
+            inputs = [x for each in wanted for x in inputs if x.value.name == each]
         results = as_results(function(*args, **kwargs))
         return tuple(gradients(results, _seeds(dy, name, results), inputs))
 

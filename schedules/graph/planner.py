@@ -9,7 +9,7 @@ from typing import Any
 
 from schedules.dtypes import DType
 from schedules.expr import Expr, walk
-from schedules.graph import limits, nest
+from schedules.graph import limits, nest, promotion
 from schedules.graph.kernel import Kernel, Storage, View
 from schedules.graph.primitives import reduce
 from schedules.graph.tensor import Tensor
@@ -20,14 +20,21 @@ __all__ = ["OPTIONS", "plan"]
 
 
 def plan(
-    function: Callable[..., Any], arguments: Mapping[str, object], out: tuple[Array, ...] | None = None
+    function: Callable[..., Any],
+    arguments: Mapping[str, object],
+    out: tuple[Array, ...] | None = None,
+    rules: promotion.Promotion = promotion.NUMPY,
 ) -> Plan:
     """Plan a call.
 
     `arguments` has what the caller gave, by name. The plan holds for every array like an Array there, for
     every float in a float's place, and for just the given value of anything else.
     """
-    traced = trace(function, arguments)
+    token = promotion.current.set(rules)
+    try:
+        traced = trace(function, arguments)
+    finally:
+        promotion.current.reset(token)
     if out is not None:
         _check_out(out, traced.results)
     planner = _Planner(traced.results, out)

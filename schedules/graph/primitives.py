@@ -43,6 +43,8 @@ def as_tensor(given: Any) -> Tensor:
         return given
     if type(given) in PYTHON_TYPES:
         return Tensor("constant", PYTHON_TYPES[type(given)], (), value=given, weak=True)
+    if getattr(given, "requires_grad", False):
+        raise TypeError("a tensor that requires a gradient must be an argument, but it was closed over")
     array = np.asarray(given)
     if array.dtype.name not in tuple(DType):
         came = f"an array of {array.dtype}" if array.ndim else f"{given!r:.60}"

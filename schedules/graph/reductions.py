@@ -9,7 +9,8 @@ from typing import Any
 from numpy.exceptions import AxisError
 
 from schedules.dtypes import DType
-from schedules.graph.arithmetic import elementwise, floating
+from schedules.graph import promotion
+from schedules.graph.arithmetic import elementwise, floating, real_type
 from schedules.graph.primitives import (
     apply,
     as_dtype,
@@ -90,7 +91,7 @@ def _fold(op: str, x: Tensor, axes: Axes, where: Any = True, initial: Any = None
 
 
 def total(x: Tensor, axes: Axes, dtype: Any = None, where: Any = True, initial: Any = None) -> Tensor:
-    wide = DType.INT64 if x.dtype.is_signed or x.dtype is DType.BOOL else DType.UINT64
+    wide = DType.INT64 if x.dtype.is_signed or x.dtype is DType.BOOL else promotion.current.get().unsigned_sum
     result = (x.dtype if x.dtype.is_float else wide) if dtype is None else as_dtype(dtype)
     if result is DType.BOOL or (x.dtype.is_float and not result.is_float):
         raise TypeError(f"dtype must be able to hold a sum of {x.dtype}, got {result}")
@@ -100,7 +101,7 @@ def total(x: Tensor, axes: Axes, dtype: Any = None, where: Any = True, initial: 
 
 def float_type(dtype: Any, x: Tensor) -> DType:
     """The result type that `dtype=` asks for."""
-    result = (x.dtype if x.dtype.is_float else DType.FLOAT64) if dtype is None else as_dtype(dtype)
+    result = real_type(x) if dtype is None else as_dtype(dtype)
     if not result.is_float:
         raise TypeError(f"dtype must be a float type, got {result}")
     return result
