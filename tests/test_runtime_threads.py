@@ -171,10 +171,26 @@ def test_a_process_held_to_one_core_starts_no_worker():
     ],
 )
 def test_a_container_quota_limits_the_threads(tmp_path, groups, files, cores):
+    assert host.quota_cores(container(tmp_path, groups, files)) == cores
+
+
+@pytest.mark.parametrize(
+    ("groups", "files"),
+    [
+        ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "1000000", "memory.max": "3000000"}),
+        ("2:memory:/gone\n1:cpu:/", {"memory/memory.limit_in_bytes": "1000000"}),
+    ],
+)
+def test_a_container_limits_the_memory(tmp_path, groups, files):
+    assert host.memory_bytes(tmp_path) > 1000000
+    assert host.memory_bytes(container(tmp_path, groups, files)) == 1000000
+
+
+def container(root, groups, files):
     for name, text in {
         "proc/self/cgroup": groups,
         **{f"sys/fs/cgroup/{n}": t for n, t in files.items()},
     }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert host.quota_cores(tmp_path) == cores
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root

@@ -18,7 +18,7 @@ class CudaRig:
     block_elements = 1 << 26
 
     def __init__(self, device: str, threads: int | None) -> None:
-        index = int(device.partition(":")[2])
+        index = _index(device)
         self.device = cuda.device(index)
         self.target = self.device.target()
         self.arrays.cuda.Device(index).use()
@@ -59,3 +59,12 @@ class CudaRig:
     @cached_property
     def _ballast(self) -> Any:
         return self.arrays.ones(self.target.l2_bytes // 2, "float32")
+
+
+def memory_bytes(device: str) -> int:
+    cuda.device(_index(device))  # it says what is wrong if there is no such GPU
+    return int(cuda.cupy.cuda.runtime.getDeviceProperties(_index(device))["totalGlobalMem"])
+
+
+def _index(device: str) -> int:
+    return int(device.partition(":")[2])

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass, replace
 
+from autotune.measure.rigs import memory_bytes
 from schedules.workload import Operand, Workload
 
-#: The share of a machine's memory that one workload's arrays may take while it is measured.
+#: The share of a device's memory that one workload's arrays may take while it is measured.
 MEMORY_SHARE = 0.5
 
 
@@ -46,15 +46,13 @@ def without_aliasing(workload: Workload) -> Workload:
 
 
 def check_memory(workload: Workload, label: str, device: str) -> None:
-    """Refuse at once a workload that would push the machine into swapping. A GPU refuses by itself."""
-    if device != "cpu":
-        return
+    """Refuse at once a workload that would have the machine swap, or the child killed, at every trial."""
     needed = sum(placement.size for placement in placements(without_aliasing(workload)))
-    limit = MEMORY_SHARE * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = MEMORY_SHARE * memory_bytes(device)
     if needed > limit:
         raise ValueError(
             f"{label} needs {needed / 10**9:,.1f} GB of arrays, and the limit for measuring is "
-            f"{limit / 10**9:,.1f} GB, half of this machine's memory"
+            f"{limit / 10**9:,.1f} GB, half of the memory that this process may use on {device}"
         )
 
 

@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.arguments import Call, Spec
-from autotune.runtime import devices
-from autotune.runtime.host import cpu_target
+from autotune.runtime import devices, host
 from schedules import templates
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ class CpuRig:
     @cached_property
     def _sweep(self) -> Callable[[], None]:
         """A kernel over more memory than the caches hold. Unlike NumPy, it reaches every core's own cache."""
-        target = cpu_target(getattr(self.target, "threads", None))
+        target = host.cpu_target(getattr(self.target, "threads", None))
         size = max(2 * target.l3_bytes, 8 * target.threads * target.l2_bytes)
         columns = 1024
         ballast = np.ones((size // (4 * columns), columns), np.float32)
@@ -83,3 +82,11 @@ def rig_for(device: str, threads: int | None = None) -> Rig:
     from autotune.measure.cuda_rig import CudaRig
 
     return CudaRig(device, threads)
+
+
+def memory_bytes(device: str) -> int:
+    if device == "cpu":
+        return host.memory_bytes()
+    from autotune.measure import cuda_rig
+
+    return cuda_rig.memory_bytes(device)

@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -100,20 +101,31 @@ def _allowed_threads() -> int:
 @cache
 def quota_cores(root: Path = Path("/")) -> int:
     """The tightest CPU quota of this process's control groups and their parents, in whole cores."""
-    mount, cores = root / "sys/fs/cgroup", float(MAX_THREADS)
+    cores = float(MAX_THREADS)
+    for group in _control_groups(root, "cpu"):
+        limit = _read(group / "cpu.max").split() or [
+            _read(group / f"cpu.cfs_{part}_us") for part in ("quota", "period")
+        ]
+        if limit[0].isdecimal():  # no limit is spelt "max" or "-1"
+            cores = min(cores, int(limit[0]) / int(limit[1]))
+    return max(1, math.floor(cores))  # one thread more would be throttled in the middle of a kernel
+
+
+def memory_bytes(root: Path = Path("/")) -> int:
+    """The machine's memory, or the tightest limit of this process's control groups if that is less."""
+    names = "memory.max", "memory.limit_in_bytes"
+    limits = [_read(group / name) for group in _control_groups(root, "memory") for name in names]
+    physical_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical_bytes, *(int(limit) for limit in limits if limit.isdecimal())])
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of the groups that limit this process. Version 2 names no controllers, and has one tree."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        group = Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            if not controllers:
-                limit = _read(mount / folder / "cpu.max").split()
-            elif "cpu" in controllers.split(","):
-                limit = [_read(mount / "cpu" / folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
-            else:
-                break
-            if limit and limit[0].isdecimal():  # no limit is spelt "max" or "-1"
-                cores = min(cores, int(limit[0]) / int(limit[1]))
-    return max(1, math.floor(cores))  # one thread more would be throttled in the middle of a kernel
+        if not controllers or controller in controllers.split(","):
+            tree, group = root / "sys/fs/cgroup" / (controllers and controller), Path(path.lstrip("/"))
+            yield from (tree / folder for folder in (group, *group.parents))
 
 
 @cache
