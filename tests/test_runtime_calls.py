@@ -150,7 +150,6 @@ def test_results_are_ordinary_arrays_and_scalars():
         (lambda x: at.exp(x, out=x.astype(">f4")), TypeError, "out.*byte order"),
         (lambda x: at.exp(x, out=as_strided(x, x.shape, (4, 4))), ValueError, "out.*each element"),
         (lambda x: sum_and_difference(x, x, out=(x, x)), ValueError, r"out\[1\].*overlaps out\[0\]"),
-        (lambda x: at.fuse(lambda a: a + x[::-1])(x + 1, out=x), ValueError, "closed over"),
         (lambda x: at.fuse("out + 1"), ValueError, "another name"),
     ],
 )
@@ -239,6 +238,18 @@ def test_a_function_may_take_any_arguments_and_close_over_live_arrays():
     for _ in range(2):
         assert_array_equal(total(x, x[0], 1.5, activation=at.abs), abs(x + x[0] + 1.5) * weights[::-2])
         weights += 1
+
+
+def test_out_may_overlap_an_array_that_was_closed_over():
+    x, other = normal(40, 9), normal(40, 9)
+    mirrored, both = at.fuse(lambda a: a + x[::-1]), at.fuse(lambda a: (a - x[0], a * x[::-1]))
+    for _ in range(2):
+        expected = x + x[::-1]
+        assert mirrored(x, out=x) is x
+        assert_array_equal(x, expected)
+        out, expected = (other, x), (x - x[0], x * x[::-1])
+        assert both(x, out=out) is out
+        assert_array_equal(out, expected)
 
 
 def test_operators_pickle_and_take_no_self():

@@ -145,14 +145,19 @@ class _Preparer:
             for other, array in zip(self.outs[:number], self.plan.results, strict=False):
                 self.add_overlap(out, self.word_of(other), array, _refusal(out, other.name))
             for position, constant in enumerate(self.plan.constants):
-                word, name = (
-                    self.words[Buffer("constant", position)],
-                    "an array that the function closed over",
-                )
-                self.add_overlap(out, word, NUMPY.describe(constant), _refusal(out, name))
+                # Its address is fixed, so it is `out` that makes way.
+                word, array = self.words[Buffer("constant", position)], NUMPY.describe(constant)
+                write_back = _writer(out, self.plan.returns_tuple)
+                self.add_overlap(out, word, array, _copier(out, self.arrays), write_back=write_back)
 
     def add_overlap(
-        self, leaf: Leaf, word: Word, other: Array, remedy: Callable[[Any], Any], may_coincide: bool = False
+        self,
+        leaf: Leaf,
+        word: Word,
+        other: Array,
+        remedy: Callable[[Any], Any],
+        may_coincide: bool = False,
+        write_back: Callable[[Any, Any], Any] | None = None,
     ) -> None:
         """Apply `remedy` to a leaf's argument whenever the leaf shares bytes with the array at `word`."""
         array = self.arrays.describe(leaf.value)
@@ -165,7 +170,8 @@ class _Preparer:
 
         bounds = shift + theirs.start - ours.stop, shift + theirs.stop - ours.start
         slots = self.word_of(leaf).slot, word.slot
-        self.prepared.overlaps.append(records.Overlap(leaf.position, *slots, *bounds, may_coincide, separate))
+        overlap = records.Overlap(leaf.position, *slots, *bounds, may_coincide, separate, write_back)
+        self.prepared.overlaps.append(overlap)
 
     def add_stages(self, schedules: Sequence[Schedule[Any]]) -> None:
         """The arena holds the temporaries, and then scratch space that the stages take turns with."""
@@ -209,6 +215,17 @@ def _copier(leaf: Leaf, arrays: Arrays) -> Callable[[Any], Any]:
     if item == NOWHERE:
         return arrays.copy
     return lambda items: (*items[:item], arrays.copy(items[item]), *items[item + 1 :])
+
+
+def _writer(out: Leaf, returns_tuple: bool) -> Callable[[Any, Any], Any]:
+    item = out.item
+
+    def write_back(argument: Any, copy: Any) -> Any:
+        array, written = (argument, copy) if item == NOWHERE else (argument[item], copy[item])
+        array[...] = written
+        return argument if returns_tuple else array
+
+    return write_back
 
 
 def _refusal(out: Leaf, other: str) -> Callable[[Any], Any]:

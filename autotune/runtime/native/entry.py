@@ -166,7 +166,7 @@ class _Attempt:
             self.slots[expected.slot] = address
 
     def separate_overlaps(self) -> None:
-        """Where an input has to be copied, start again with the copy in its place."""
+        """Where an argument has to be copied, start again with the copy in its place."""
         code = self.code
         for overlap in self.call.overlaps:
             distance = self.slots[overlap.slot] - self.slots[overlap.other_slot]
@@ -176,7 +176,10 @@ class _Attempt:
                 with code.owning(python.integer(code, distance)) as boxed:
                     separated = python.call(code, overlap.separate, argument, boxed)
                 with code.owning(separated), code.when(separated.differs(argument)):
-                    code.leave(self.call_again(overlap.position, separated))
+                    answer = python.checked(code, self.call_again(overlap.position, separated))
+                    code.leave_if(python.is_none(code, overlap.write_back), answer)
+                    with code.owning(answer):
+                        code.leave(python.call(code, overlap.write_back, argument, separated))
 
     def call_again(self, position: Value, replacement: Value) -> Value:
         count = self.positional_count + self.call.keywords.count

@@ -95,6 +95,7 @@ class Overlap:
     high: int
     may_coincide: int
     separate: object  # (argument, distance) -> the same argument if all is well, or else a copy
+    write_back: object = None  # (argument, copy) -> the call's answer, where the copy was written to
 
 
 @record
