@@ -12,7 +12,7 @@ from autotune.arguments import Call, Function, argument_names, leaves_of
 from autotune.log.lookup import Choice, Origin, choose
 from autotune.log.reading import LogPath, locate
 from autotune.operators import Plain, fuse
-from autotune.runtime import cache, cpu, devices, jit
+from autotune.runtime import cache, cpu, devices, jit, recording
 from autotune.runtime.callable import NativeCallable
 from autotune.runtime.native.records import GPU_ALIGNMENT_BYTES
 from schedules import templates
@@ -31,7 +31,7 @@ class _Loaded:
     array_names: tuple[str, ...]  # in the order of the signature
     choices: tuple[tuple[Workload, Choice], ...]  # one for each step
     log: LogPath | None
-    threads: int | None
+    loaded: recording.Loaded
 
     @property
     def graph_function(self) -> Function:
@@ -50,27 +50,34 @@ class _Loaded:
         return names
 
     def schedules(self, call: Call, alignment: int) -> list[Schedule[Any]]:
-        target = devices.device(call.device).target(self.threads)
+        target = devices.device(call.device).target(self.loaded.threads)
         return [
             templates.schedule(step.workload, target, config, specialised=specialised, alignment=alignment)
             for number, step in enumerate(call.plan.steps)
-            for config, specialised in [self._config(number, step.workload, target)]
+            for config, specialised in [loaded_config(step.workload, target, self.choices, number, self.log)]
         ]
 
     def returned(self, call: Call) -> Sequence[int | None]:
         return self.plain.returned(call)
 
-    def _config(self, number: int, workload: Workload, target: Target) -> tuple[Config, bool]:
-        """A step's config, and whether to compile its inner extents in."""
-        for loaded, choice in self.choices[number : number + 1]:
-            if choice.config in templates.space(workload, target):
-                same_code = (workload.program, workload.extents[1:]) == (loaded.program, loaded.extents[1:])
-                return choice.config, same_code and choice.origin == "tuned"
-        try:
-            choice = choose(workload, target, self.log, "nearest")
-        except OSError:  # the log need only be there at load
-            return templates.default(workload, target), False
-        return choice.config, choice.origin == "tuned"
+
+def loaded_config(
+    workload: Workload,
+    target: Target,
+    kept: Sequence[tuple[Workload, Choice]],
+    number: int,
+    log: LogPath | None,
+) -> tuple[Config, bool]:
+    """The config of a loaded kernel's step `number`, and whether to compile its inner extents in."""
+    for loaded, choice in kept[number : number + 1]:
+        if choice.config in templates.space(workload, target):
+            same_code = (workload.program, workload.extents[1:]) == (loaded.program, loaded.extents[1:])
+            return choice.config, same_code and choice.origin == "tuned"
+    try:
+        choice = choose(workload, target, log, "nearest")
+    except OSError:  # the log need only be there at load
+        return templates.default(workload, target), False
+    return choice.config, choice.origin == "tuned"
 
 
 class Kernel(NativeCallable):
@@ -139,7 +146,12 @@ def load(
         order = [name if name in values else name.partition("[")[0] for name in call.arguments]
         ordered = tuple(dict.fromkeys(name for name in order if name in array_names))
         policy = _Loaded(
-            fused.policy, bound, ordered, choices, None if log is None else locate(log).absolute(), threads
+            fused.policy,
+            bound,
+            ordered,
+            choices,
+            None if log is None else locate(log).absolute(),
+            recording.Loaded(call, threads),
         )
         call.check_options()
         for schedule in policy.schedules(call, GPU_ALIGNMENT_BYTES):
@@ -147,4 +159,5 @@ def load(
                 cpu.load(schedule)
             else:
                 cache.compiled(schedule)
+    recording.note_load(policy.loaded, GPU_ALIGNMENT_BYTES)
     return Kernel(policy, fused.__name__)

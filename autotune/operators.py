@@ -30,6 +30,10 @@ class Plain:
     is_gradient: bool
     bound: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def loaded(self) -> None:
+        return None
+
     def names(self, positional_count: int, keywords: Sequence[str]) -> list[str]:
         return argument_names(self.graph_function, positional_count, keywords)
 

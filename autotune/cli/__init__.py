@@ -8,16 +8,18 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from autotune.cli import bench, best, compile, show, tune
+from autotune.cli import bench, best, compile, model, record, report, show, tune
 
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
-COMMANDS: dict[str, Callable[..., None]] = {
+COMMANDS: dict[str, Callable[..., int | None]] = {
     "tune": tune.tune,
     "best": best.best,
     "bench": bench.bench,
     "show": show.show,
+    "record": record.record,
     "compile": compile.compile_workloads,
+    "report": report.report,
 }
 
 app = typer.Typer(
@@ -28,7 +30,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for _name, _command in COMMANDS.items():
-    app.command(_name)(_command)
+    # Whatever follows the name of a recorded program is its own.
+    app.command(_name, context_settings={"allow_interspersed_args": _name != "record"})(_command)
+app.add_typer(model.app, name="model")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

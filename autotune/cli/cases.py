@@ -6,16 +6,17 @@ import inspect
 import math
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import autotune
 from autotune.arguments import Call, Spec
-from autotune.cli import spelling
+from autotune.cli import other_runs, spelling
 from autotune.runtime.devices import canonical_name
 from autotune.tuning.labels import label
+from autotune.work import Piece, Work
 from schedules.dtypes import DType
 from schedules.graph.functions import OPERATORS
 from schedules.graph.primitives import suggestion
@@ -27,19 +28,25 @@ _KEYWORDS: dict[str, tuple[str, Callable[[object], object]]] = {
     "mask": ("--mask-shape", lambda value: spelling.shape(value, "the mask's shape")),
     "shape": ("--to-shape", lambda value: spelling.shape(value, "the shape to sum to")),
 }
-_KEYS = ("op", "inputs", "dtype", *_KEYWORDS, "device", "calls")
+_BY_OPERATOR = ("op", "inputs", "dtype", *_KEYWORDS)
+_KEYS = (*_BY_OPERATOR, "kernels", "device", "calls", "threads", "loaded", "others")
 
 
 @dataclass(frozen=True)
 class Case:
     name: str  # its name in the file, or else empty
-    op: str  # an operator's name, or an expression
-    arrays: tuple[Spec, ...]
-    keywords: Mapping[str, Any]
+    work: Work
+    op: str = ""  # an operator's name, or an expression; empty if the entry gives only its kernels
+    arrays: tuple[Spec, ...] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
     calls: float = 1
+    is_loaded: bool = False  # the program calls a kernel that it loaded for this work
+    others: tuple[other_runs.Run, ...] = ()
 
     @cached_property
     def operator(self) -> Any:
+        if not self.op:
+            raise ValueError(f"{self.name} gives only its kernels, and this needs an op")
         return _operator(self.op)
 
     @cached_property
@@ -68,7 +75,7 @@ def from_options(
         key: value for key, value in given.items() if value is not None
     }
     flags = {"inputs": "--shape", "dtype": "--dtype"} | {key: flag for key, (flag, _) in _KEYWORDS.items()}
-    return _case(entry, device, flags)
+    return _case(entry, canonical_name(device), flags)
 
 
 def from_file(path: Path, device: str) -> list[Case]:
@@ -82,7 +89,7 @@ def from_file(path: Path, device: str) -> list[Case]:
     cases = []
     for name, entry in _entries(document, ()):
         try:
-            cases.append(replace(_case(_known_keys(entry), device, {key: key for key in _KEYS}), name=name))
+            cases.append(replace(from_entry(entry, device), name=name))
         except (ValueError, TypeError, OverflowError) as error:
             raise ValueError(f"{path}, {name or 'top level'}: {error}") from None
     if not cases:
@@ -90,6 +97,32 @@ def from_file(path: Path, device: str) -> list[Case]:
             f'{path} has no entries; one looks like: logits = {{ op = "softmax", inputs = [[64, 1000]] }}'
         )
     return cases
+
+
+def from_entry(entry: object, device: str) -> Case:
+    fields = _known_keys(entry)
+    device = canonical_name(fields.get("device", device))
+    if "kernels" in fields:
+        case = Case("", Work(_pieces(fields["kernels"]), device))
+    else:
+        case = _case(fields, device, {key: key for key in _KEYS})
+    calls = spelling.number(fields.get("calls", 1), "calls")
+    if not 0 <= calls < math.inf:
+        raise ValueError(f"calls must be 0 or more, got {fields['calls']!r}")
+    threads, is_loaded = fields.get("threads"), fields.get("loaded", False)
+    if threads is not None and (type(threads) is not int or threads < 1):
+        raise ValueError(f"threads must be a whole number, 1 or more, got {threads!r}")
+    if not isinstance(is_loaded, bool):
+        raise ValueError(f"loaded must be true or false, got {is_loaded!r}")
+    others = other_runs.from_json(fields.get("others", []), case.work.workloads)
+    work = replace(case.work, threads=threads)
+    return replace(case, work=work, calls=calls, is_loaded=is_loaded, others=others)
+
+
+def _pieces(kernels: object) -> tuple[Piece, ...]:
+    if not isinstance(kernels, list) or not kernels:
+        raise ValueError(f"kernels must be a list of one workload or more, got {kernels!r:.80}")
+    return tuple(map(Piece.from_json, kernels))
 
 
 def _entries(value: object, names: tuple[str, ...]) -> Iterator[tuple[str, object]]:
@@ -106,7 +139,10 @@ def _entries(value: object, names: tuple[str, ...]) -> Iterator[tuple[str, objec
 
 
 def _is_field(key: str, value: object) -> bool:
-    return key.strip().lower() in ("op", "inputs") and not isinstance(value, dict)
+    key = key.strip().lower()
+    if key == "kernels":  # which may also be the name of a group
+        return isinstance(value, list) and any(isinstance(each, dict) and "nodes" in each for each in value)
+    return key in ("op", "inputs") and not isinstance(value, dict)
 
 
 def _known_keys(entry: object) -> dict[str, Any]:
@@ -117,6 +153,10 @@ def _known_keys(entry: object) -> dict[str, Any]:
     fields = {spelling.choice(key, _KEYS, "a key"): value for key, value in entry.items()}
     if len(fields) < len(entry):
         raise ValueError(f"a key is given twice among {', '.join(entry)}")
+    if "kernels" in fields:
+        for key in fields.keys() & _BY_OPERATOR:
+            raise ValueError(f"an entry with kernels takes no {key}")
+        return fields
     for key in ("op", "inputs"):
         if key not in fields:
             raise ValueError(f"{key} is missing")
@@ -125,7 +165,7 @@ def _known_keys(entry: object) -> dict[str, Any]:
 
 def _case(entry: Mapping[str, Any], device: str, names: Mapping[str, str]) -> Case:
     """`names` has the user's word for each key."""
-    op, device = _op(entry["op"]), canonical_name(entry.get("device", device))
+    op = _op(entry["op"])
     parameters = inspect.signature(_operator(op)).parameters
     keywords = {key: read(entry[key]) for key, (_, read) in _KEYWORDS.items() if key in entry}
     for key in keywords.keys() - parameters.keys():
@@ -151,16 +191,12 @@ def _case(entry: Mapping[str, Any], device: str, names: Mapping[str, str]) -> Ca
         raise ValueError(
             f"give one {names['dtype']}, or one for each of ({', '.join(wanted)}), got {len(dtypes)}"
         )
-    calls = spelling.number(entry.get("calls", 1), "calls")
-    if not 0 <= calls < math.inf:
-        raise ValueError(f"calls must be 0 or more, got {entry['calls']!r}")
 
     shapes = [spelling.shape(each, "a shape") for each in inputs]
-    case = Case(
-        "", op, tuple(Spec(*pair, device) for pair in zip(shapes, dtypes, strict=True)), keywords, calls
-    )
-    case.call.check_options()  # it plans the call, so shapes that do not fit together are refused too
-    return case
+    arrays = tuple(Spec(*pair, device) for pair in zip(shapes, dtypes, strict=True))
+    call = Call.of(_operator(op), arrays, keywords)
+    call.check_options()  # it plans the call, so shapes that do not fit together are refused too
+    return Case("", Work.of(call), op, arrays, keywords)
 
 
 def _op(value: object) -> str:

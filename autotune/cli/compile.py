@@ -23,9 +23,8 @@ def compile_workloads(
     """Fill the kernel cache for the calls in a file."""
     import tempfile
 
-    import autotune
     from autotune.cli import cases, output, spelling
-    from autotune.cli.kernels import kernels
+    from autotune.cli.kernels import kernels, schedules
     from autotune.log.lookup import Missing, NotTunedError
     from autotune.runtime import cache
 
@@ -45,11 +44,10 @@ def compile_workloads(
         raise RuntimeError("there is no home directory to keep kernels in: name a folder in $AUTOTUNE_CACHE")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     tempfile.TemporaryFile(dir=folder).close()
-    for case, its_kernels in found:
-        for kernel in its_kernels:
-            cache.compiled(kernel.schedule)
-        if not target:  # loading also compiles the entry point and the thread pool
-            autotune.load(case.operator, *case.arrays, **case.keywords, log=log)
+    # The entry point and the thread pool are there already: importing the run time compiles them.
+    variants = {each.variant: each for case, its in found for each in schedules(case, its, log)}
+    for schedule in variants.values():
+        cache.compiled(schedule)
 
     entries = [
         {"label": case.label} | kernel.to_json() for case, its_kernels in found for kernel in its_kernels
@@ -59,4 +57,4 @@ def compile_workloads(
         return
     rows = [(entry["label"], entry["workload"], entry["origin"]) for entry in entries]
     output.print_table(("call", "kernel", "origin"), rows)
-    print(output.printable(f"Compiled into {folder}"))
+    print(output.printable(f"Compiled {len(variants):,} kernel(s) into {folder}"))

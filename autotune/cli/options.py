@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -35,3 +36,10 @@ Log = Annotated[
     Option("--log", metavar="PATH", help="The log.  [default: $AUTOTUNE_LOG, else in your data directory]"),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+
+
+def require(module: str, *, extra: str, by: str) -> None:
+    if find_spec(module) is None:
+        raise ImportError(
+            f"{by} needs {module}: install autotune with its `{extra}` extra, or pip install {module}"
+        )

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import json
 import math
+import os
 import sys
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -37,6 +40,28 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], numeric: S
         out.print(table)
     for line in captured.get().splitlines():
         print(line.rstrip())
+
+
+def check_writable(path: Path) -> None:
+    """Find out before the work is done, and leave the file as it is."""
+    try:
+        if path.exists() and not path.is_file():
+            raise OSError(None, "it is not a regular file")
+        path.resolve().parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise type(error)(f"cannot write {path}: {error.strerror}") from None
+
+
+def replace_file(path: Path, text: str) -> None:
+    """At one stroke, so that a full disk does not cost the earlier file."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, "utf-8", errors="replace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def note(message: str) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from autotune.cli import output
 from autotune.cli.cases import Case
+from autotune.measure.measurer import TuningError
 from autotune.tuning.session import TuneResult
 
 
@@ -31,15 +32,19 @@ def print_one(case: Case, result: TuneResult, log: Path, as_json: bool) -> None:
     output.print_table(("", "", ""), [("", *row) for row in rows])
 
 
-def print_many(cases: Sequence[Case], results: Sequence[TuneResult], log: Path, as_json: bool) -> None:
-    pairs = list(zip(cases, results, strict=True))
+def print_many(
+    cases: Sequence[Case], results: Sequence[TuneResult | TuningError], log: Path, as_json: bool
+) -> None:
+    ended = list(zip(cases, results, strict=True))
+    pairs = [(case, result) for case, result in ended if isinstance(result, TuneResult)]
+    failed = [(case, result) for case, result in ended if isinstance(result, TuningError)]
     before = sum(case.calls * result.default_seconds for case, result in pairs)
     after = sum(case.calls * result.seconds for case, result in pairs)
     if as_json:
         entries = [_to_json(case, result) | {"calls": case.calls} for case, result in pairs]
-        output.print_json(
-            {"workloads": entries, "default_seconds": before, "seconds": after, "log": str(log)}
-        )
+        errors = [{"label": case.label, "error": str(error)} for case, error in failed]
+        totals = {"default_seconds": before, "seconds": after}
+        output.print_json({"workloads": entries, "failed": errors, **totals, "log": str(log)})
         return
     header = ("workload", "calls", "trials", "default", "best", "speed-up", "GB/s")
     rows = [
@@ -54,11 +59,12 @@ def print_many(cases: Sequence[Case], results: Sequence[TuneResult], log: Path, 
         )
         for case, result in pairs
     ]
+    rows += [(case.label, f"{case.calls:,.10g}", "failed", "-", "-", "-", "-") for case, _ in failed]
     total = ("all calls", "", "", output.duration(before), output.duration(after))
     output.print_table(
         header, [*rows, (*total, output.ratio(before / after if after else None), "")], header[1:]
     )
-    failures = sum((Counter(result.failures) for result in results), Counter[str]())
+    failures = sum((Counter(result.failures) for _, result in pairs), Counter[str]())
     print(output.printable(f"Logged in {log}{_failures(failures)}"))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -24,6 +25,10 @@ def tune(
     workloads: Annotated[
         Path | None,
         Option(metavar="FILE", help="Tune the calls in a TOML file, on one budget, instead of OP."),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Measure on the workers of this Dask scheduler, instead of here."),
     ] = None,
     trials: Annotated[
         int | None,
@@ -48,8 +53,9 @@ def tune(
     from autotune.cli.progress import progress_bar
     from autotune.log.reading import locate
     from autotune.log.record import Cache
+    from autotune.measure.measurer import TuningError
     from autotune.tuning.budget import Budget
-    from autotune.tuning.session import Task, tune_tasks
+    from autotune.tuning.session import Runner, Task, run_here, tune_tasks
 
     described = op, shapes, dtypes, axis, temperature, mask_shape, to_shape
     if workloads and any(value is not None for value in described):
@@ -57,9 +63,15 @@ def tune(
     chosen = cases.from_file(workloads, device) if workloads else [cases.from_options(*described, device)]
     if trials is None and seconds is None:
         trials = _TRIALS_A_WORKLOAD * len(chosen)
+    run: Runner = run_here
+    if scheduler is not None:
+        options.require("distributed", extra="dask", by="--scheduler")
+        from autotune.tuning.cluster import run_on_cluster
+
+        run = partial(run_on_cluster, scheduler)
     with progress_bar(as_json) as progress:
         results = tune_tasks(
-            [Task(case.label, case.call, case.calls) for case in chosen],
+            [Task(case.label, case.work, case.calls) for case in chosen],
             Budget(trials, seconds, is_shared=bool(workloads)),
             strategy=strategy.strip().lower(),
             seed=seed,
@@ -67,8 +79,11 @@ def tune(
             threads=threads,
             cache=cast(Cache, spelling.choice(cache, get_args(Cache), "--cache")),
             progress=progress,
+            run=run,
         )
     if workloads:
         summary.print_many(chosen, results, locate(log), as_json)
-    else:
+    elif not isinstance(results[0], TuningError):
         summary.print_one(chosen[0], results[0], locate(log), as_json)
+    if errors := dict.fromkeys(str(result) for result in results if isinstance(result, TuningError)):
+        raise TuningError("; ".join(errors))

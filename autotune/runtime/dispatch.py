@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import os
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from autotune.arguments import Call, Leaf, Spec, leaves_of
-from autotune.runtime import jit
+from autotune.runtime import jit, recording
 from autotune.runtime.devices import NUMPY, Arrays, Framework
 from autotune.runtime.native import library, records
 from autotune.runtime.native.entry import RECENT
@@ -33,6 +33,9 @@ class Policy(Protocol):
     def bound(self) -> dict[str, Any]:
         """The arguments that a call need not give."""
 
+    @property
+    def loaded(self) -> recording.Loaded | None: ...
+
     def names(self, positional_count: int, keywords: Sequence[str]) -> list[str]:
         """The parameter that each of a call's arguments is for."""
 
@@ -43,12 +46,18 @@ class Policy(Protocol):
         """Which of the plan's results each item of the answer is."""
 
 
+class _Kept(NamedTuple):
+    packed: records.Packed
+    threads: int
+    tally: Callable[[], None] | None  # counts a call, under `autotune record`
+
+
 class Dispatcher:
     """Owns one native entry, and serves the calls that it misses."""
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self._kept: dict[Hashable, tuple[records.Packed, int]] = {}
+        self._kept: dict[Hashable, _Kept] = {}
         self._state: list[Any] = [(), self._miss]
         self.entry = library.new_entry(self._state)
         with jit.lock:
@@ -73,10 +82,16 @@ class Dispatcher:
             return arrays.track(run, self.policy.graph_function, self._with_bound(leaves, arrays))
 
         key = len(args), keywords, *[_key(leaf, arrays) for leaf in leaves]
-        packed, threads = self._kept.get(key) or self._prepare(key, leaves, arrays, len(args), keywords)
+        packed, threads, tally = self._kept.get(key) or self._prepare(
+            key, leaves, arrays, len(args), keywords
+        )
         library.start_workers(threads)
-        others = [other for other in self._state[RECENT] if other is not packed]
-        self._state[RECENT] = (packed, *others[: RECENT_CALLS - 1])
+        if tally:  # nothing is put up front, so that every call comes here to be counted
+            tally()
+            run = partial(library.new_entry([(packed,), self._miss]), *run.args, **run.keywords)
+        else:
+            others = [other for other in self._state[RECENT] if other is not packed]
+            self._state[RECENT] = (packed, *others[: RECENT_CALLS - 1])
 
         result = run()
         # An `out` of a subclass was written through a plain view.
@@ -99,19 +114,21 @@ class Dispatcher:
         arrays: Arrays,
         positional_count: int,
         keywords: Sequence[str],
-    ) -> tuple[records.Packed, int]:
+    ) -> _Kept:
         leaves = self._with_bound(leaves, arrays)
         with jit.lock:
             call = Call.from_leaves(self.policy.graph_function, leaves, arrays)
             addresses = [arrays.address(leaf.value) for leaf in leaves if leaf.is_array]
             addresses += [constant.itemsize for constant in call.plan.constants]
-            schedules = self.policy.schedules(call, math.gcd(GPU_ALIGNMENT_BYTES, *addresses))
+            alignment = math.gcd(GPU_ALIGNMENT_BYTES, *addresses)
+            schedules = self.policy.schedules(call, alignment)
             prepared = prepare(call, leaves, arrays, schedules, self.policy.returned(call))
             prepared.positional_count = positional_count
             prepared.keywords = [records.Keyword(name) for name in keywords]
             if len(self._kept) >= KEPT_CALLS:
                 del self._kept[next(iter(self._kept))]
-            kept = self._kept[key] = records.pack(prepared), prepared.threads
+            tally = recording.tally(call, alignment, self.policy.loaded)
+            kept = self._kept[key] = _Kept(records.pack(prepared), prepared.threads, tally)
         return kept
 
 

@@ -12,6 +12,7 @@ from autotune.measure.measurer import TuningError
 from autotune.tuning.budget import Budget
 from autotune.tuning.labels import label
 from autotune.tuning.session import Progress, Task, TuneResult, tune_tasks
+from autotune.work import Work
 
 __all__ = ["Progress", "TuneResult", "TuningError", "tune"]
 
@@ -43,7 +44,7 @@ def tune(
     as it ends, so an interruption loses none. If every candidate fails, TuningError says how.
     """
     call = Call.of(operator, args, kwargs)
-    task = Task(label(getattr(operator, "__name__", str(operator)), args, kwargs), call)
+    task = Task(label(getattr(operator, "__name__", str(operator)), args, kwargs), Work.of(call))
     (result,) = tune_tasks(
         [task],
         Budget(trials, seconds),
@@ -54,4 +55,6 @@ def tune(
         cache=cache,
         progress=progress,
     )
+    if isinstance(result, TuningError):
+        raise result
     return result

@@ -7,20 +7,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import get_args
 
-from autotune.arguments import Call
 from autotune.log import reading, writing
 from autotune.log.record import OK, Cache, Record
 from autotune.measure.layout import check_memory
-from autotune.measure.measurer import Measurer
+from autotune.measure.measurer import Measurer, TuningError
 from autotune.measure.protocol import Job
 from autotune.operators import forget_plans
 from autotune.tuning.budget import Budget, turns
 from autotune.tuning.tuner import Tuner
+from autotune.work import Work
+from schedules import templates
 from schedules.space import Config
-from schedules.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Task:
     """A call to tune, and how often the user's program makes it."""
 
     label: str
-    call: Call
+    work: Work
     calls: float = 1
 
 
@@ -65,6 +66,58 @@ class TuneResult:
         return sum(record.setting.workload.bytes_moved for record in self.winners) / self.seconds
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """How the tuning of one workload ended."""
+
+    winner: Record
+    trials: list[Record]  # those of this run
+
+
+@dataclass(frozen=True)
+class Session:
+    """What there is to do, here or on a cluster."""
+
+    labels: dict[Job, str]
+    calls: dict[Job, float]
+    budget: Budget
+    strategy: str
+    seed: int | None
+    log: Path
+
+
+Report = Callable[[Progress], object]
+Runner = Callable[[Session, Report], dict[Job, Outcome | TuningError]]
+
+
+def run_here(session: Session, progress: Report) -> dict[Job, Outcome | TuningError]:
+    """A workload that cannot be measured drops out, and the others get its share of the budget."""
+    start, budget = time.monotonic(), session.budget
+    for job, label in session.labels.items():
+        check_memory(job.workload, label, job.device)
+    outcomes: dict[Job, Outcome | TuningError] = {}
+    with closing(Measurer()) as measurer:
+        calls = {
+            Tuner(job, label, session.log, measurer, session.strategy, session.seed): session.calls[job]
+            for job, label in session.labels.items()
+        }
+        for tuner in turns(calls, budget, start):
+            try:
+                trial = tuner.trial()
+            except TuningError as error:
+                outcomes[tuner.job], tuner.is_exhausted = error, True
+                continue
+            if trial:
+                done = sum(len(other.new_trials) for other in calls)
+                progress(Progress(trial, tuner.best, done, budget.total_trials(len(calls))))
+        for tuner in [tuner for tuner in calls if tuner.job not in outcomes]:
+            try:
+                outcomes[tuner.job] = Outcome(tuner.finish(), tuner.new_trials)
+            except TuningError as error:
+                outcomes[tuner.job] = error
+    return outcomes
+
+
 def tune_tasks(
     tasks: Sequence[Task],
     budget: Budget,
@@ -74,59 +127,52 @@ def tune_tasks(
     log: reading.LogPath | None,
     threads: int | None,
     cache: Cache,
-    progress: Callable[[Progress], object] | None,
-) -> list[TuneResult]:
-    """Tune every workload of the tasks, once however many share it, and give a result for each task."""
-    start = time.monotonic()
+    progress: Report | None,
+    run: Runner = run_here,
+) -> list[TuneResult | TuningError]:
+    """Tune every workload of the tasks, once however many share it, and say how each task ended."""
     if cache not in get_args(Cache):
         raise ValueError(f"cache must be 'warm' or 'cold', got {cache!r}")
+    session = Session({}, {}, budget, strategy, seed, reading.locate(log))
+    distinct: dict[Job, Job] = {}
+    jobs: list[list[Job]] = []
     for task in tasks:
-        if not task.call.plan.steps:
+        work = task.work
+        if not work.pieces:
             raise ValueError(f"{task.label} has an empty result, so there is nothing to tune")
-        for step in task.call.plan.steps:
-            check_memory(step.workload, task.label, task.call.device)
-    path = reading.locate(log)
-    writing.append(path, [])  # a log that cannot be written should cost no budget
-
-    with closing(Measurer()) as measurer:
-        tuners: dict[tuple[Workload, str], Tuner] = {}
-        calls: dict[Tuner, float] = {}
-        for task in tasks:
-            for step in task.call.plan.steps:
-                key = step.workload, task.call.device
-                if key not in tuners:
-                    job = Job(step.workload, task.call.scalars(step), task.call.device, threads, cache)
-                    tuners[key] = Tuner(job, task.label, path, measurer, strategy, seed)
-                calls[tuners[key]] = calls.get(tuners[key], 0) + task.calls
-        try:
-            for tuner in turns(calls, budget, start):
-                if (trial := tuner.trial()) and progress:
-                    done = sum(len(other.new_trials) for other in calls)
-                    progress(Progress(trial, tuner.best, done, budget.total_trials(len(calls))))
-            winners = {tuner: tuner.finish() for tuner in calls}
-        finally:
-            forget_plans()
-    return [
-        _result([tuners[step.workload, task.call.device] for step in task.call.plan.steps], winners)
-        for task in tasks
-    ]
+        own = [Job(*piece, work.device, work.threads or threads, cache) for piece in work.pieces]
+        jobs.append([distinct.setdefault(replace(job, scalars=()), job) for job in own])
+        for job in jobs[-1]:
+            session.labels.setdefault(job, task.label)
+            session.calls[job] = session.calls.get(job, 0) + task.calls
+    writing.append(session.log, [])  # a log that cannot be written should cost no budget
+    try:
+        outcomes = run(session, progress or (lambda _: None))
+    finally:
+        forget_plans()
+    return [_result(own, outcomes) for own in jobs]
 
 
-def _result(tuners: list[Tuner], winners: dict[Tuner, Record]) -> TuneResult:
-    records = tuple(winners[tuner] for tuner in tuners)
+def _result(jobs: list[Job], outcomes: dict[Job, Outcome | TuningError]) -> TuneResult | TuningError:
+    found: dict[Job, Outcome] = {}
+    for job in jobs:
+        if isinstance(outcome := outcomes[job], TuningError):
+            return outcome
+        found[job] = outcome
+    records = tuple(found[job].winner for job in jobs)
     times = [record.timing.p50 for record in records if record.timing]
 
     def overall(speedups: list[float]) -> float:
         return sum(seconds * speedup for seconds, speedup in zip(times, speedups, strict=True)) / sum(times)
 
     intervals = [record.interval or (math.nan, math.nan) for record in records]
-    trials = [trial for tuner in dict.fromkeys(tuners) for trial in tuner.new_trials]
+    trials = [trial for outcome in found.values() for trial in outcome.trials]
     return TuneResult(
         config=dict(records[times.index(max(times))].config),
         seconds=sum(times),
         speedup=overall([record.speedup or math.nan for record in records]),
         interval=(overall([low for low, _ in intervals]), overall([high for _, high in intervals])),
-        default_won=all(winners[tuner].config == tuner.default for tuner in tuners),
+        default_won=all(r.config == templates.default(r.setting.workload, r.setting.target) for r in records),
         trials=len(trials),
         failures=dict(Counter(trial.status for trial in trials if trial.status != OK)),
         winners=records,
