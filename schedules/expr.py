@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+import numpy as np
 
 from schedules.dtypes import DType
 
@@ -37,8 +40,25 @@ REDUCTIONS = {
     "min": 1,
     "peak": 1,  # a maximum that is never below the lowest finite number, and may skip NaN
     "mass": 3,  # (term, peak, rate): a sum of terms 2 ** ((x - peak) * rate)
-    "ties": 2,  # (term, peak): a count of the places at the peak, which its `mass` then leaves out
+    "ties": 2,  # (term, peak): a count of the places at the peak
+    "rest": 3,  # a mass that leaves those places out
 }
+
+#: The sums that are taken relative to a peak.
+FOLLOWERS = ("mass", "ties", "rest")
+
+
+def identity(op: str, dtype: DType) -> float:
+    """What a reduction gives over nothing."""
+    if op == "peak":
+        return float(np.finfo(dtype.compute.numpy).min)
+    if op not in ("max", "min"):
+        return 0
+    if dtype.is_float:
+        return -math.inf if op == "max" else math.inf
+    if dtype is DType.BOOL:
+        return op == "min"
+    return np.iinfo(dtype.numpy).min if op == "max" else np.iinfo(dtype.numpy).max
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Literal
 
 from schedules.dtypes import DType
-from schedules.expr import Expr, walk
+from schedules.expr import FOLLOWERS, Expr, walk
 from schedules.workload import Program
 
 #: Roughly how many instructions an operation takes, where that is not one.
@@ -67,9 +67,7 @@ def uniform(program: Program) -> tuple[Expr, ...]:
 
 def follows_peak(program: Program, expr: Expr) -> bool:
     """Whether a reduction can run in its peak's pass, mended as the peak rises: online softmax."""
-    return (
-        expr.op in ("mass", "ties") and expr.args[1].op == "peak" and {*expr.args[2:]} <= {*uniform(program)}
-    )
+    return expr.op in FOLLOWERS and expr.args[1].op == "peak" and {*expr.args[2:]} <= {*uniform(program)}
 
 
 def widest_bytes(program: Program) -> int:
@@ -85,6 +83,7 @@ def passes(program: Program, axis: int, online: bool = False, keep: Keep = "none
     on_hand: set[Expr] = set()
     found: list[Pass] = []
     recalls: list[list[Expr]] = []
+    offers: list[list[Expr]] = []
     for reductions, roots in _goals(program, axis, online):
         # In an online pass, what depends on the peak so far holds for one block of elements only.
         provisional = set(reductions)
@@ -97,8 +96,9 @@ def passes(program: Program, axis: int, online: bool = False, keep: Keep = "none
         shared = tuple(expr for expr in reached if expr not in along and expr not in provisional)
         found.append(Pass(reductions, shared, body))
         recalls.append([expr for expr in reached if expr in on_hand])
-        on_hand |= {expr for expr in body if expr not in provisional and _worth_keeping(expr, keep)}
-    return _with_slots(found, recalls)
+        offers.append([expr for expr in body if expr not in provisional and _worth_keeping(expr, keep)])
+        on_hand.update(offers[-1])
+    return _with_slots(found, offers, recalls)
 
 
 def slot_count(sequence: tuple[Pass, ...]) -> int:
@@ -129,14 +129,16 @@ def _worth_keeping(expr: Expr, keep: Keep) -> bool:
     return keep == "all" and expr.dtype is not DType.BOOL
 
 
-def _with_slots(sequence: list[Pass], recalls: list[list[Expr]]) -> tuple[Pass, ...]:
+def _with_slots(
+    sequence: list[Pass], offers: list[list[Expr]], recalls: list[list[Expr]]
+) -> tuple[Pass, ...]:
     """Give each kept value a slot. A pass reads before it writes, so it may reuse one that it reads last."""
     slots: dict[Expr, int] = {}
     for number, one in enumerate(sequence):
         recalled = tuple((expr, slots[expr]) for expr in recalls[number])
         needed = {expr for later in recalls[number + 1 :] for expr in later}
         slots = {expr: slot for expr, slot in slots.items() if expr in needed}
-        new = [expr for expr in one.body if expr in needed and expr not in slots]
+        new = [expr for expr in offers[number] if expr in needed]
         for expr in new:
             slots[expr] = next(slot for slot in count() if slot not in slots.values())
         sequence[number] = replace(one, recalled=recalled, kept=tuple((expr, slots[expr]) for expr in new))

@@ -184,11 +184,14 @@ def rescale(x, w, axis):
     return (x - lowest) / (f.max(x, axis, keepdims=True) - lowest) + w
 
 
+def expected_deviation(x, w, axis):
+    weights = f.softmax(x, axis)
+    return weights * (w - f.sum(weights * w, axis, keepdims=True))
+
+
 def _fused(draw):
-    dtype, function = (
-        draw.pick(FLOATS),
-        draw.pick([layer_norm, residual_rms_norm, softmax_and_logsumexp, rescale]),
-    )
+    dtype = draw.pick(FLOATS)
+    function = draw.pick([layer_norm, residual_rms_norm, softmax_and_logsumexp, rescale, expected_deviation])
     w = draw.array(dtype, draw.pick([draw.shape, draw.narrower()]))
     return Case(function, {"x": draw.array(dtype), "w": w, "axis": draw.axis})
 
@@ -206,7 +209,7 @@ def scale_shift_relu(x, a, b):
 
 
 def gated(x, a, b):
-    return f.gelu(x + a) * f.sigmoid(b)
+    return f.gelu(x + a) * f.sigmoid(b) + f.exp(a)
 
 
 def select(x, a, b):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schedules.dtypes import DType
-from schedules.expr import Expr, node
+from schedules.expr import FOLLOWERS, Expr, node
 from schedules.reference import Bounds, bounds
 from schedules.workload import BROADCAST, COLUMNS, CONTIGUOUS, Operand, Program, Workload
 
@@ -104,7 +104,7 @@ def _weighted(program: Program, axis: int) -> Program:
     rebuilt: dict[Expr, Expr] = {}
     for expr in program.nodes:
         args = [rebuilt[arg] for arg in expr.args]
-        if expr.op in ("sum", "mass", "ties"):
+        if expr.op in ("sum", *FOLLOWERS):
             args[0] = node("multiply", args[0].dtype, args[0], node("cast", args[0].dtype, repeats))
         rebuilt[expr] = node(expr.op, expr.dtype, *args, value=expr.value)
     inputs = (*program.inputs, Operand(DType.INT64, "".join(layout)))

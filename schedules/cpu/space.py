@@ -100,7 +100,7 @@ def _is_legal(workload: Workload, config: Config) -> bool:
     faults = (
         knobs.tracks > 1 and bundle_lines(knobs) > lines,
         knobs.unroll > 1 and step * tasks.parts > length,
-        knobs.walk == "along" and knobs.tracks > knobs.lanes,
+        knobs.walk == "along" and knobs.lanes % knobs.tracks > 0,
         vectors > 1 and vectors * sum(one.cost + 1 for one in sequence) > MOST_INSTRUCTIONS,
         knobs.resident and not 0 < vectors <= MOST_RESIDENT_VECTORS,
         knobs.resident and (knobs.unroll > 1 or knobs.online or tasks.parts > 1),

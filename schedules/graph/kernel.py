@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from schedules.dtypes import DType
-from schedules.expr import REDUCTIONS, Expr, node
+from schedules.expr import FOLLOWERS, REDUCTIONS, Expr, node
 from schedules.graph.reductions import Axes, without
 from schedules.graph.tensor import Shape, Tensor
 from schedules.plan import Array, Buffer
@@ -156,7 +156,7 @@ class Kernel:
             op, args = stage.op, []
             for arg in stage.args:
                 args.append(self._lower(arg, _narrowed(self.frame.axes, stage.args[0].shape, arg.shape)))
-            if op in ("mass", "ties") and args[1].op != "peak":  # a peak that is already known never moves
+            if op in FOLLOWERS and args[1].op != "peak":  # a peak that is already known never moves
                 op, args = "sum", args[:1]
             expr = self.reductions[tensor] = node(op, dtype, *args)
         else:

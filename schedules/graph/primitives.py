@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from schedules.dtypes import DType
-from schedules.expr import COMPARISONS
+from schedules.expr import COMPARISONS, identity
 from schedules.graph.tensor import Parameter, Shape, Tensor
 
 PYTHON_TYPES: dict[type, DType] = {bool: DType.BOOL, int: DType.INT64, float: DType.FLOAT64}
@@ -45,7 +44,10 @@ def as_tensor(given: Any) -> Tensor:
         return Tensor("constant", PYTHON_TYPES[type(given)], (), value=given, weak=True)
     if getattr(given, "requires_grad", False):
         raise TypeError("a tensor that requires a gradient must be an argument, but it was closed over")
-    array = np.asarray(given)
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise ValueError("expected an array, got a sequence whose members differ in shape") from None
     if array.dtype.name not in tuple(DType):
         came = f"an array of {array.dtype}" if array.ndim else f"{given!r:.60}"
         raise TypeError(f"expected a real number or an array of them, got {came}")
@@ -147,13 +149,3 @@ def reduce(op: str, axes: tuple[int, ...], *args: Tensor) -> Tensor:
     if term.size == 0:
         return broadcast_to(constant(identity(op, term.dtype), term.dtype), shape)
     return Tensor(op, term.dtype, shape, args, axes)
-
-
-def identity(op: str, dtype: DType) -> float:
-    """What a reduction gives over nothing."""
-    if op == "peak":
-        return float(np.finfo(dtype.compute.numpy).min)
-    if op not in ("max", "min"):
-        return 0
-    low, high = (-math.inf, math.inf) if dtype.is_float else (integer_range(dtype)[i] for i in (0, -1))
-    return low if op == "max" else high

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.exceptions import AxisError
 
 from schedules.dtypes import DType
+from schedules.expr import identity
 from schedules.graph import promotion
 from schedules.graph.arithmetic import elementwise, floating, real_type
 from schedules.graph.primitives import (
@@ -18,7 +19,6 @@ from schedules.graph.primitives import (
     broadcasts,
     cast,
     constant,
-    identity,
     reduce,
     reshape,
     scalar,

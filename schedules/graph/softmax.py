@@ -81,10 +81,10 @@ def as_keep(mask: Any, length: Any, shape: Shape, axes: Axes) -> Tensor | None:
 
 
 def _over(number: float, temperature: Tensor, dtype: DType) -> Tensor:
-    """number / temperature, rounded to `dtype` only at the end."""
+    """number / temperature. Most GPUs divide float64 so slowly that short rows would feel it."""
     if temperature.op == "constant":
         return constant(number / temperature.value, dtype)
-    return cast(apply("divide", constant(number, DType.FLOAT64), temperature), dtype)
+    return apply("divide", constant(number, dtype), cast(temperature, dtype))
 
 
 def _exponentials(x: Tensor, axes: Axes, temperature: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -97,7 +97,7 @@ def _log_mass(x: Tensor, axes: Axes, temperature: Tensor) -> tuple[Tensor, Tenso
     """The peak, and the log of the sum of exponentials. The peak's own 1 would swamp a small rest."""
     terms, peak, rate = _exponentials(x, axes, temperature)
     at_peak = apply("equal", x, peak)
-    rest = reduce("mass", axes, apply("where", at_peak, constant(0, x.dtype), terms), peak, rate)
+    rest = reduce("rest", axes, apply("where", at_peak, constant(0, x.dtype), terms), peak, rate)
     others = apply("subtract", reduce("ties", axes, cast(at_peak, x.dtype), peak), constant(1, x.dtype))
     return peak, apply("log1p", apply("add", rest, others))
 

@@ -6,10 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import numpy as np
-
-from schedules.dtypes import DType
-from schedules.expr import Expr
+from schedules.expr import FOLLOWERS, Expr, identity
 from schedules.lowering.code import Code
 from schedules.lowering.elements import maximum, minimum
 from schedules.lowering.maths import FUNCTIONS
@@ -36,32 +33,17 @@ def _higher(a: Value, b: Value) -> Value:
 
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
-    **dict.fromkeys(("sum", "mass", "ties"), operator.add),
+    **dict.fromkeys(("sum", *FOLLOWERS), operator.add),
     "max": maximum,
     "min": minimum,
     "peak": _higher,
 }
 
 
-def _identity(reduction: Expr) -> float:
-    dtype = reduction.dtype
-    if reduction.op == "peak":
-        return float(np.finfo(dtype.numpy).min)
-    if reduction.op not in ("max", "min"):
-        return 0
-    if dtype.is_float:
-        lowest, highest = -np.inf, np.inf
-    else:
-        lowest, highest = (
-            (0, 1) if dtype is DType.BOOL else (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)
-        )
-    return lowest if reduction.op == "max" else highest
-
-
 class Reducer:
     def __init__(self, code: Code, reductions: tuple[Expr, ...], uniform: Known) -> None:
         self.code, self.reductions, self._uniform = code, reductions, uniform
-        self._followers = [r for r in reductions if r.op in ("mass", "ties") and r.args[1] in reductions]
+        self._followers = [r for r in reductions if r.op in FOLLOWERS and r.args[1] in reductions]
 
     @property
     def rounds(self) -> bool:
@@ -69,7 +51,7 @@ class Reducer:
         return any(r.dtype.is_float and _COMBINE[r.op] is operator.add for r in self.reductions)
 
     def start(self, lanes: int) -> State:
-        return {r: self.code.constant(_identity(r), r.dtype, lanes) for r in self.reductions}
+        return {r: self.code.constant(identity(r.op, r.dtype), r.dtype, lanes) for r in self.reductions}
 
     def step(self, state: State | None, block: Sequence[Site], lanes: int) -> State:
         """Take in a block of sites. With no state yet, nothing is spent on adding to zero."""
@@ -99,7 +81,7 @@ class Reducer:
             if term.lanes > lanes:
                 term = tree(combine, [term.lane(lane) for lane in range(term.lanes)])
             mask = site.access.mask
-            terms.append(term if mask is None else where(mask, term, _identity(reduction)))
+            terms.append(term if mask is None else where(mask, term, identity(reduction.op, reduction.dtype)))
         return tree(combine, terms)
 
     def _rebased(self, state: State, peaks: State) -> State:
@@ -112,12 +94,8 @@ class Reducer:
                 rebased[r] = where(old < new, 0, state[r])
                 continue
             factor = FUNCTIONS["exp2"]((old - new) * self._uniform[r.args[2]])
-            if _leaves_out_ties(r):  # the places at the old peak now count like any other
+            if r.op == "rest":  # the places at the old peak now count like any other
                 rebased[r] = where(old < new, (state[r] + state[ties[r.args[1]]]) * factor, state[r])
             else:
                 rebased[r] = state[r] * factor
         return rebased
-
-
-def _leaves_out_ties(mass: Expr) -> bool:
-    return mass.args[0].op == "where"

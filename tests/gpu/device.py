@@ -22,6 +22,7 @@ class EmulatedArray:
 
     def __init__(self, host):
         self.host, self.dtype, self.shape, self.strides = host, host.dtype, host.shape, host.strides
+        self.size, self.min, self.max = host.size, host.min, host.max
 
     def get(self):
         return self.host
