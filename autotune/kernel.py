@@ -72,12 +72,12 @@ def loaded_config(
     for loaded, choice in kept[number : number + 1]:
         if choice.config in templates.space(workload, target):
             same_code = (workload.program, workload.extents[1:]) == (loaded.program, loaded.extents[1:])
-            return choice.config, same_code and choice.origin == "tuned"
+            return choice.config, same_code and choice.is_specialised
     try:
         choice = choose(workload, target, log, "nearest")
     except OSError:  # the log need only be there at load
         return templates.default(workload, target), False
-    return choice.config, choice.origin == "tuned"
+    return choice.config, choice.is_specialised
 
 
 class Kernel(NativeCallable):

@@ -44,7 +44,7 @@ class Plain:
                 step.workload,
                 target,
                 choice.config,
-                specialised=choice.origin == "tuned",
+                specialised=choice.is_specialised,
                 alignment=alignment,
             )
             for step in call.plan.steps

@@ -33,18 +33,26 @@ class Evaluation:
 def cross_validate(groups: Iterable[Group], *, folds: int = 5, seed: int = 0) -> Evaluation:
     """Hold out each fold of whole workloads in turn, and score it with a model trained on the others."""
     useful = [group for group in groups if group.informative]
+    scores = held_out_scores(useful, folds=folds, seed=seed)
+    return summarise([(own, group.speeds) for own, group in zip(scores, useful, strict=True)])
+
+
+def held_out_scores(groups: Sequence[Group], *, folds: int = 5, seed: int = 0) -> list[np.ndarray]:
+    """Each group's predicted speeds, from a model that never saw it."""
     if folds < 2:
         raise ValueError(f"folds must be 2 or more, got {folds}")
-    if len(useful) < 2:
-        raise ModelError(f"holding workloads out takes at least 2 with several trials, got {len(useful)}")
-    fold_of = np.random.default_rng(seed).permutation(len(useful)) % folds
-    scored = []
-    for fold in np.unique(fold_of):
-        model = TransferModel.train((useful[index] for index in np.flatnonzero(fold_of != fold)), seed=seed)
-        for group in (useful[index] for index in np.flatnonzero(fold_of == fold)):
-            # A held-out workload may have features that no other has, which this fold's model goes without.
-            scored.append((model.predict_matrix(feature_matrix(group.rows, model.names)), group.speeds))
-    return summarise(scored)
+    if len(groups) < 2:
+        raise ModelError(f"holding workloads out takes at least 2 with several trials, got {len(groups)}")
+    fold_of = np.random.default_rng(seed).permutation(len(groups)) % folds
+    models = {
+        fold: TransferModel.train((groups[index] for index in np.flatnonzero(fold_of != fold)), seed=seed)
+        for fold in np.unique(fold_of)
+    }
+    # A held-out workload may have features that no other has, which its fold's model goes without.
+    return [
+        models[fold].predict_matrix(feature_matrix(group.rows, models[fold].names))
+        for fold, group in zip(fold_of, groups, strict=True)
+    ]
 
 
 def evaluate(model: TransferModel, groups: Iterable[Group]) -> Evaluation:

@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,8 @@ _PARAMETERS = {
     "colsample_bynode": 0.5,
     "nthread": 1,
 }
+#: A few trials should nudge a model, not overrule it.
+_REFINING = _PARAMETERS | {"max_depth": 5, "lambda": 5.0, "max_bin": 64}
 
 
 class ModelError(ValueError):
@@ -39,27 +41,31 @@ class TransferModel:
     names: tuple[str, ...]
     #: The caller's label for what the features mean, for when that changes and their names do not.
     revision: str
+    #: The caller's names for the hardware that the trials ran on.
+    machines: frozenset[str] = frozenset()
 
     @classmethod
     def train(
-        cls, groups: Iterable[Group], *, revision: str = "", rounds: int = 200, seed: int = 0
+        cls,
+        groups: Iterable[Group],
+        *,
+        revision: str = "",
+        machines: Iterable[str] = (),
+        rounds: int = 400,
+        seed: int = 0,
     ) -> TransferModel:
         useful = [group for group in groups if group.informative]
-        rows = [row for group in useful for row in group.rows]
-        names = feature_names(rows)
+        names, machines = feature_names(row for group in useful for row in group.rows), sorted(machines)
         if not names:
             raise ModelError("nothing to learn from: no workload has two trials with different times")
-        # A workload with many trials counts for more than one with few, but does not drown it.
-        weights = np.concatenate([np.full(len(group.rows), len(group.rows) ** -0.5) for group in useful])
-        matrix = xgboost.DMatrix(
-            feature_matrix(rows, names),
-            label=np.concatenate([group.speeds for group in useful]),
-            weight=weights / weights.mean(),
-            nthread=1,
-        )
-        booster = xgboost.train(_PARAMETERS | {"seed": seed}, matrix, rounds)
-        booster.set_attr(features=json.dumps(names), revision=revision)
-        return cls(booster, names, revision)
+        booster = xgboost.train(_PARAMETERS | {"seed": seed}, _matrix(useful, names), rounds)
+        booster.set_attr(features=json.dumps(names), revision=revision, machines=json.dumps(machines))
+        return cls(booster, names, revision, frozenset(machines))
+
+    def refined(self, groups: Iterable[Group], *, rounds: int) -> TransferModel:
+        """A model with a few more trees, which correct this one on further trials."""
+        matrix = _matrix(list(groups), self.names)
+        return replace(self, booster=xgboost.train(_REFINING, matrix, rounds, xgb_model=self.booster))
 
     def predict(self, rows: Sequence[Row]) -> np.ndarray:
         """Each row's speed. Rows may lack features, as when training; one never seen is a ModelError."""
@@ -94,9 +100,8 @@ class TransferModel:
                 raise ValueError("the file is empty")
             booster.load_model(content)
             attributes = booster.attributes()
-            model = cls(
-                booster, tuple(json.loads(attributes["features"] or "")), attributes["revision"] or ""
-            )
+            features, machines = (json.loads(attributes[name] or "") for name in ("features", "machines"))
+            model = cls(booster, tuple(features), attributes["revision"] or "", frozenset(machines))
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"{path} is not a cost model, or is damaged; {_RETRAIN}") from error
         booster.set_param({"nthread": 1})
@@ -107,3 +112,14 @@ class TransferModel:
                 f"{path} was trained on other features ({', '.join(different)} differ); {_RETRAIN}"
             )
         return model
+
+
+def _matrix(groups: Sequence[Group], names: Sequence[str]) -> xgboost.DMatrix:
+    # A workload with many trials counts for more than one with few, but does not drown it.
+    weights = np.concatenate([np.full(len(group.rows), len(group.rows) ** -0.5) for group in groups])
+    return xgboost.DMatrix(
+        feature_matrix([row for group in groups for row in group.rows], names),
+        label=np.concatenate([group.speeds for group in groups]),
+        weight=weights / weights.mean(),
+        nthread=1,
+    )

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from schedules.cpu import default as cpu_default
+from schedules.cpu import features as cpu_features
 from schedules.cpu import space as cpu
 from schedules.cuda import default as cuda_default
+from schedules.cuda import features as cuda_features
 from schedules.cuda import space as cuda
+from schedules.features import Features, beside_default
 from schedules.schedule import Schedule
 from schedules.space import Config, Space
 from schedules.target import CpuTarget, Target
@@ -26,6 +30,24 @@ def default(workload: Workload, target: Target) -> Config:
     if isinstance(target, CpuTarget):
         return cpu_default.default(workload, target)
     return cuda_default.default(workload, target)
+
+
+def features(workload: Workload, target: Target, config: Config) -> Features:
+    """What a legal config does to a workload, for the cost model. A kind of device has one set of names."""
+    own = _own_features(workload, target, config)
+    return own | beside_default(own, config, *_default_features(workload, target))
+
+
+def _own_features(workload: Workload, target: Target, config: Config) -> Features:
+    if isinstance(target, CpuTarget):
+        return cpu_features.features(workload, target, config)
+    return cuda_features.features(workload, target, config)
+
+
+@lru_cache(maxsize=256)
+def _default_features(workload: Workload, target: Target) -> tuple[Features, Config]:
+    config = default(workload, target)
+    return _own_features(workload, target, config), config
 
 
 def schedule(

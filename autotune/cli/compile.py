@@ -13,7 +13,7 @@ from autotune.cli import options
 def compile_workloads(
     workloads: Annotated[Path, Option(metavar="FILE", help="A TOML file of calls.")],
     missing: Annotated[
-        str, Option(metavar="nearest|error", help="What to do about an untuned call.")
+        str, Option(metavar="nearest|predict|error", help="What to do about an untuned call.")
     ] = "nearest",
     device: options.Device = "cpu",
     target: options.Target = None,

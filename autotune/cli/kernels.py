@@ -28,8 +28,8 @@ class Kernel:
 
     @property
     def schedule(self) -> Schedule[Any]:
-        is_tuned = self.choice.origin == "tuned"
-        return templates.schedule(self.workload, self.target, self.choice.config, specialised=is_tuned)
+        config, specialised = self.choice.config, self.choice.is_specialised
+        return templates.schedule(self.workload, self.target, config, specialised=specialised)
 
     def to_json(self) -> dict[str, Any]:
         return {

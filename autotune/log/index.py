@@ -78,6 +78,20 @@ def _scan(path: LogPath, *, verify: bool) -> dict[str, dict[bytes, tuple[Rank, b
     return {key.decode(errors="replace"): rivals for key, rivals in leaders.items()}
 
 
+def trial_lines(path: LogPath, device: str) -> list[tuple[str, list[bytes]]]:
+    """The key and unparsed trials of each workload under each set of conditions, on "cpu" or "cuda"."""
+    found: dict[tuple[bytes, bytes], list[bytes]] = defaultdict(list)
+    for line in lines(path):
+        if (head := _HEAD.match(line)) and head["role"] == b"trial":
+            found[head["key"], head["conditions"]].append(line)
+    wanted = f'"{device}"'.encode()
+    return [
+        (key.decode(errors="replace"), own)
+        for (key, conditions), own in found.items()
+        if wanted in conditions.partition(b",")[0]
+    ]
+
+
 def _is_sound(line: bytes) -> bool:
     try:
         Record.from_line(line)

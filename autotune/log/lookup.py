@@ -19,7 +19,7 @@ from schedules.space import Config
 from schedules.target import Target
 from schedules.workload import COLUMNS, Workload
 
-Missing = Literal["nearest", "error"]
+Missing = Literal["nearest", "predict", "error"]
 Origin = Literal["tuned", "nearest", "predicted", "default"]
 
 #: How far apart two workloads may be and still share a config, in doublings. Row length decides what fits
@@ -36,11 +36,16 @@ class Choice:
     config: Config
     origin: Origin
 
+    @property
+    def is_specialised(self) -> bool:
+        """Whether to compile the inner extents in, as they were in the trials behind this choice."""
+        return self.origin in ("tuned", "predicted")
+
 
 def choose(
     workload: Workload, target: Target, log: LogPath | None = None, missing: str = "nearest"
 ) -> Choice:
-    """A legal config for `workload`. It measures nothing and writes nothing."""
+    """A legal config for `workload`. It measures nothing, and writes only a prediction to the cache."""
     if missing not in get_args(Missing):
         raise ValueError(f"missing must be {' or '.join(map(repr, get_args(Missing)))}, got {missing!r}")
     known = _open(log)
@@ -48,6 +53,11 @@ def choose(
         return Choice(config, "tuned")
     if missing == "error":
         raise NotTunedError(f"{describe(workload)} is not tuned for {target.name} in {locate(log)}")
+    if missing == "predict":
+        from autotune.model.prediction import predict
+
+        if (config := predict(workload, target)) is not None:
+            return Choice(config, "predicted")
     if known and (config := next(borrow(known, workload, target), None)) is not None:
         return Choice(config, "nearest")
     return Choice(templates.default(workload, target), "default")

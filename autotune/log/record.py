@@ -68,6 +68,13 @@ class Record:
     interval: tuple[float, float] | None = None  # holds the speed-up with 95% confidence
     error: str | None = None
 
+    @property
+    def cost(self) -> float | None:
+        """The time, in units of the default's. Where the default fails, plain seconds must do."""
+        if self.timing is None:
+            return None
+        return 1 / self.speedup if self.speedup else self.timing.p50
+
     def to_line(self) -> bytes:
         """The index reads the fields up to "p50" without parsing the line, so their order matters."""
         setting, target = self.setting, self.setting.target

@@ -28,6 +28,7 @@ class Station:
         self._rig = rig_for(job.device, job.threads)
         self._checker = Checker(self._rig, job.workload, job.scalars)
         self._kernels: dict[str, timing.Kernel] = {}
+        self._unchecked: dict[str, timing.Kernel] = {}
 
     def race(self, configs: list[Config], effort: Effort) -> list[Rounds]:
         kernels = [self._kernel(config) for config in configs]
@@ -38,16 +39,23 @@ class Station:
     def admit(self, config: Config) -> None:
         self._kernels[_name(config)] = self._kernel(config)
 
+    def compile(self, configs: list[Config]) -> None:
+        wanted = (config for config in configs if _name(config) not in self._kernels)
+        self._unchecked = {_name(config): self._bind(config) for config in wanted}
+
     def _kernel(self, config: Config) -> timing.Kernel:
         if _name(config) in self._kernels:
             return self._kernels[_name(config)]
-        try:
-            schedule = templates.schedule(self._checker.workload, self._rig.target, config, specialised=True)
-            kernel = self._rig.device.bind(schedule, self._checker.arrays, self._job.scalars)
-        except Exception as error:
-            raise Failure("compile_error", _one_line(error)) from error
+        kernel = self._unchecked.pop(_name(config), None) or self._bind(config)
         self._checker.check(kernel)
         return kernel
+
+    def _bind(self, config: Config) -> timing.Kernel:
+        try:
+            schedule = templates.schedule(self._checker.workload, self._rig.target, config, specialised=True)
+            return self._rig.device.bind(schedule, self._checker.arrays, self._job.scalars)
+        except Exception as error:
+            raise Failure("compile_error", _one_line(error)) from error
 
 
 def serve() -> None:
@@ -65,6 +73,8 @@ def serve() -> None:
                 station = Station(Job.from_json(request["job"]))
             elif station and request["do"] == "admit":
                 station.admit(request["config"])
+            elif station and request["do"] == "compile":
+                station.compile(request["configs"])
             elif station:
                 reply["samples"] = station.race(request["configs"], Effort(**request["effort"]))
         except Failure as failure:

@@ -42,6 +42,10 @@ class Measurer:
         """Compile and check one config, so that its failure in a race is not laid at another's door."""
         self._ask(job, _limit_seconds(job), do="admit", config=config)
 
+    def compile(self, job: Job, configs: Sequence[Config]) -> None:
+        """Compile configs for the next race and run none, so that another child may use a GPU meanwhile."""
+        self._ask(job, LIMIT_SECONDS * len(configs), do="compile", configs=configs)
+
     def race(self, job: Job, configs: Sequence[Config], effort: Effort) -> list[Rounds]:
         """Time configs in turn. Each is compiled and checked first, if this child has not done so."""
         limit_seconds = _limit_seconds(job) * max(len(configs) - 1, effort.least_rounds // 3, 1)

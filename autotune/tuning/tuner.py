@@ -8,20 +8,18 @@ import statistics
 import time
 from collections import Counter
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from autotune.log import reading, writing
 from autotune.log.index import index
 from autotune.log.lookup import borrow
-from autotune.log.record import OK, Record, Role, Setting, Timing, logged_target, winner
+from autotune.log.record import OK, Record, Role, Setting, logged_target, winner
 from autotune.measure.measurer import Measurer, TuningError
 from autotune.measure.protocol import Effort, Failure, Job, Rounds
 from autotune.measure.timing import median_interval, speedups
 from autotune.runtime import devices
+from autotune.tuning import verdicts
 from schedules import templates
 from schedules.space import Config
 
@@ -91,7 +89,7 @@ class Tuner:
         writing.append(self._log, [record])
         self.trials.append(record)
         self.new_trials.append(record)
-        self._search.tell(config, _cost(record))
+        self._search.tell(config, record.cost)
         if len(self.new_trials) >= _PATIENCE and not any(trial.timing for trial in self.trials):
             raise self._all_failed(self.new_trials)
         return record
@@ -122,9 +120,16 @@ class Tuner:
             self._space,
             strategy=self._strategy,
             seed=self._seed,
-            history=[(record.config, _cost(record)) for record in self.trials],
+            history=[(record.config, record.cost) for record in self.trials],
             first=[self.default, *itertools.islice(seeds, _SEEDS)],
+            **(self._guidance() if self._strategy == "xgboost" else {}),
         )
+
+    def _guidance(self) -> dict[str, Any]:
+        from autotune.model.prior import guidance, prior_model
+
+        workload = self.job.workload
+        return guidance(workload, self._target, prior_model(workload, self._target, self._log))
 
     @cached_property
     def _default_works(self) -> bool:
@@ -144,7 +149,7 @@ class Tuner:
             rounds, reference = self._measurer.race(self.job, [config, self.default], effort)
         except Failure as failure:
             return self._failed(config, "trial", failure)
-        return self._timed(config, "trial", rounds, _speedup(rounds, reference))
+        return self._timed(config, "trial", rounds, verdicts.speedup(rounds, reference))
 
     def _final(self, configs: list[Config]) -> Record:
         """A heat picks the challenger. Its luck there would bias the verdict, so a fresh duel gives that."""
@@ -162,10 +167,12 @@ class Tuner:
         heat = list(zip(configs, self._measurer.race(self.job, configs, _HEAT), strict=True))
         reference = heat[0][1] if configs[0] == self.default else None
         records = [
-            self._timed(config, "finalist", rounds, _speedup(rounds, reference) if reference else None)
+            self._timed(
+                config, "finalist", rounds, verdicts.speedup(rounds, reference) if reference else None
+            )
             for config, rounds in heat
         ]
-        best = min(records, key=lambda record: _cost(record) or math.inf)
+        best = min(records, key=lambda record: record.cost or math.inf)
         if best.config == self.default:
             best = replace(best, interval=(1.0, 1.0))
         elif reference:
@@ -184,16 +191,14 @@ class Tuner:
 
     def _ranking(self) -> list[Record]:
         return sorted(
-            (record for record in self.trials if record.timing), key=lambda record: _cost(record) or 0
+            (record for record in self.trials if record.timing), key=lambda record: record.cost or 0
         )
 
     def _timed(self, config: Config, role: Role, rounds: Rounds, speedup: float | None) -> Record:
-        percentiles = np.percentile(list(itertools.chain(*rounds)), (50, 90, 99))
-        timing = Timing(*(float(f"{seconds:.5g}") for seconds in percentiles))
-        return Record(self._setting, config, role, _now(), self.label, OK, timing, speedup)
+        return verdicts.timed(self._setting, self.label, config, role, rounds, speedup)
 
     def _failed(self, config: Config, role: Role, failure: Failure) -> Record:
-        return Record(self._setting, config, role, _now(), self.label, failure.kind, error=failure.cause)
+        return verdicts.failed(self._setting, self.label, config, role, failure)
 
     def _all_failed(self, failures: list[Record]) -> TuningError:
         kinds = Counter(record.status for record in failures)
@@ -201,20 +206,3 @@ class Tuner:
         return TuningError(
             f"every candidate for {self.label} failed ({counts}); the first cause: {failures[0].error}"
         )
-
-
-def _cost(record: Record) -> float | None:
-    """A config's time, in units of the default's. Where the default fails, its plain seconds must do."""
-    if record.timing is None:
-        return None
-    return 1 / record.speedup if record.speedup else record.timing.p50
-
-
-def _speedup(rounds: Rounds, reference: Rounds) -> float:
-    """Other work only ever adds time, so the quieter rounds say most: this compares lower quartiles."""
-    ours, theirs = (sorted(map(statistics.median, each))[len(each) // 4] for each in (rounds, reference))
-    return theirs / ours
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="microseconds")

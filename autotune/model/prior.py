@@ -1,0 +1,75 @@
+"""What a search knows before its first trial: the stored model, brought up to date with the user's log."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from autotune.log.index import trial_lines
+from autotune.log.reading import LogPath
+from autotune.log.record import family, key
+from autotune.model import corpus, store
+from cost_model.transfer import TransferModel
+from schedules import templates
+from schedules.features import Features
+from schedules.space import Config
+from schedules.target import Target
+from schedules.workload import Workload
+
+#: These bound the time that a large log takes, to about half a second.
+_MOST_TRIALS, _MOST_TRIALS_A_WORKLOAD = 3000, 64
+_ROUNDS = 30
+
+
+def guidance(workload: Workload, target: Target, model: TransferModel | None) -> dict[str, Any]:
+    """The `features` and `prior` arguments of a Search."""
+
+    @lru_cache(maxsize=2048)  # the search asks for both of each batch of candidates
+    def row(knobs: tuple[tuple[str, Any], ...]) -> Features:
+        return templates.features(workload, target, dict(knobs))
+
+    def features(config: Config) -> Features:
+        return row(tuple(config.items()))
+
+    if model is None:
+        return {"features": features}
+    return {"features": features, "prior": lambda configs: model.predict(list(map(features, configs)))}
+
+
+def prior_model(workload: Workload, target: Target, log: LogPath) -> TransferModel | None:
+    """None when there is no model and the log has nothing to teach."""
+    model = store.current(workload, target)
+    found = itertools.chain(*map(_trials, _lessons(workload, target, log)))
+    trials = [own for own in found if own.group.informative]
+    if not trials:
+        return model
+    if model is None:
+        return store.train(trials, rounds=_ROUNDS)
+    return model.refined((own.group for own in trials), rounds=_ROUNDS)
+
+
+def _lessons(workload: Workload, target: Target, log: LogPath) -> Iterator[tuple[bytes, ...]]:
+    """The lines of other workloads: first those of the same family, then of the same template; newest first.
+
+    The workload's own trials reach the search as its history.
+    """
+    own, relatives = key(workload), (family(workload.program), workload.program.kind)
+    logged = reversed(trial_lines(log, corpus.kind_of(target)))
+    room = _MOST_TRIALS
+    for other, lines in sorted(logged, key=lambda pair: [not pair[0].startswith(word) for word in relatives]):
+        if other != own and room > 0:
+            room -= min(len(lines), _MOST_TRIALS_A_WORKLOAD)
+            yield _spread(lines, _MOST_TRIALS_A_WORKLOAD)
+
+
+def _spread(lines: Sequence[bytes], most: int) -> tuple[bytes, ...]:
+    count = min(len(lines), most)
+    return tuple(lines[number * len(lines) // count] for number in range(count))
+
+
+@lru_cache(maxsize=128)
+def _trials(lines: tuple[bytes, ...]) -> list[corpus.Trials]:
+    """A run over many workloads reads the same lessons for each."""
+    return corpus.gather(corpus.parsed(lines))
