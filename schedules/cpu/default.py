@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
+from schedules.arithmetic import ceil_div, next_power_of_two
 from schedules.cpu.space import can_pack, space, widest_lanes
 from schedules.passes import passes
 from schedules.space import Config
@@ -47,7 +47,7 @@ def default(workload: Workload, target: CpuTarget) -> Config:
         narrow = min(n for n in legal.knobs["lanes"] if n >= min(columns, lanes))
         held = next_power_of_two(ceil_div(columns, narrow))
         wishes += [{"keep": "registers", "lanes": narrow}]
-        wishes += [{"tracks": n} for n in powers_of_two(2, min(8, target.isa.vector_registers // 2 // held))]
+        wishes += [{"tracks": min(narrow, target.isa.vector_registers // 2 // held)}]
     elif program.kind == "rows":
         wishes += [{"unroll": 4}, {"keep": "costly"}, {"tracks": 2 if columns <= 64 * lanes else 1}]
     elif program.kind == "columns":
