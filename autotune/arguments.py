@@ -125,14 +125,11 @@ def leaves_of(names: Sequence[str], values: Sequence[Any]) -> tuple[list[Leaf], 
 
 
 def _library(leaves: Sequence[Leaf]) -> Arrays:
-    owners: dict[Arrays, Leaf] = {}
-    for leaf in leaves:
-        if leaf.is_array and (arrays := devices.foreign_arrays(leaf.value)):
-            owners.setdefault(arrays, leaf)
-    if len(owners) > 1:
-        found = (f"{leaf.name}, a {type(leaf.value).__name__} on {on.device}" for on, leaf in owners.items())
-        raise TypeError(f"expected arrays of one library on one device, got {' and '.join(found)}")
-    return next(iter(owners), NUMPY)
+    owned = [(x, arrays) for x in leaves if x.is_array and (arrays := devices.foreign_arrays(x.value))]
+    if any(arrays is not owned[0][1] for _, arrays in owned):
+        found = ", ".join(f"{x.name}: {type(x.value).__name__} on {arrays.device}" for x, arrays in owned)
+        raise TypeError(f"expected arrays of one library on one device, got {found}")
+    return owned[0][1] if owned else NUMPY
 
 
 def _flatten(names: Sequence[str], values: Sequence[Any]) -> Iterator[Leaf]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import _C, get_default_dtype, is_grad_enabled
 from torch.autograd import forward_ad
@@ -14,6 +13,7 @@ from torch.autograd import forward_ad
 from autotune.arguments import Function, Leaf
 from autotune.pytorch import autograd
 from autotune.runtime.devices import Framework, Launcher
+from autotune.runtime.dispatch import Dispatcher
 from schedules.dtypes import DType
 from schedules.graph.promotion import Promotion, TorchPromotion
 from schedules.plan import Array
@@ -112,6 +112,10 @@ class Tensors(Framework):
     def allocator(self, array: Array) -> Callable[[], torch.Tensor]:
         strides = tuple([stride // array.dtype.bytes for stride in array.strides])
         dtype = getattr(torch, array.dtype.value)
+        if self.device == "cpu" or torch.cuda.device_count() == 1:
+            # Inductor's allocators skip the dispatcher, which halves the cost, but they take no device index.
+            empty = getattr(_C._dynamo.guards, f"_empty_strided_{self._device.type}")
+            return partial(empty, array.shape, strides, dtype)
         return partial(torch.empty_strided, array.shape, strides, dtype=dtype, device=self._device)
 
     @property
@@ -127,16 +131,27 @@ class Tensors(Framework):
     def mark_written(self, array: torch.Tensor) -> None:
         _C._increment_version((array,))
 
-    def on_host(self, array: torch.Tensor) -> np.ndarray[Any, Any]:
+    def apply_guard(self, check: Callable[[Any], None], array: torch.Tensor) -> None:
         if array.is_cuda and torch.cuda.is_current_stream_capturing():
             raise ValueError(
                 "a CUDA graph cannot capture a call that checks a tensor's values first: give temperature "
                 "as a float, and mask= in place of length="
             )
-        return (array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True)
+        check((array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True))
 
     def _cuda_launcher(self, schedule: Schedule[Any]) -> Launcher:
         from autotune.runtime import cuda
 
         index = self._device.index
         return cuda.device(index).launcher(schedule, stream=partial(_C._cuda_getCurrentRawStream, index))
+
+
+def _hide_from_dynamo(*functions: Callable[..., Any]) -> None:
+    """In a compiled function, Dynamo would trace all that the native entry calls back, the planner too."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for function in functions:
+        frames.set_code_exec_strategy(function.__code__, skip)
+
+
+_hide_from_dynamo(Dispatcher._miss, _signature, Tensors.mark_written, Tensors.apply_guard)

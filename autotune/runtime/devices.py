@@ -11,7 +11,6 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from schedules.dtypes import DType
 from schedules.plan import Array
@@ -102,8 +101,8 @@ class Framework(ABC):
         """Called on each `out` before a kernel writes to it."""
 
     @abstractmethod
-    def on_host(self, array: Any) -> NDArray[Any]:
-        """An array's values, for a guard to check."""
+    def apply_guard(self, check: Callable[[Any], None], array: Any) -> None:
+        """Call `check` on an array's values, as a NumPy array."""
 
 
 class _NumpyArrays:

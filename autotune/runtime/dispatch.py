@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import os
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -68,6 +70,11 @@ class Dispatcher:
         self._state[RECENT] = ()
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in sys.modules and "autotune.pytorch.tensors" not in sys.modules:
+            # torch.compile may be tracing this very frame. The import has it stay out of the next one.
+            importlib.import_module("autotune.pytorch.tensors")
+            return self.entry(*args, **kwargs)
+
         given, keywords = [*args, *kwargs.values()], tuple(kwargs)
         if any(isinstance(value, Tensor) for value in given):
             return self.policy.graph_function(*args, **kwargs)

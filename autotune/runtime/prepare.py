@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -121,7 +122,9 @@ class _Preparer:
     def add_guards(self) -> None:
         for guard in self.plan.guards:
             leaf = self.leaves[guard.parameter]
-            check = _on_host(guard.check, self.arrays) if leaf.is_array else guard.check
+            check = guard.check
+            if leaf.is_array and isinstance(self.arrays, Framework):
+                check = partial(self.arrays.apply_guard, check)
             if leaf.position == NOWHERE:
                 check(leaf.value)
             else:
@@ -202,12 +205,6 @@ class _Preparer:
 
     def word_of(self, leaf: Leaf) -> Word:
         return self.words[Buffer("argument", leaf.name)]
-
-
-def _on_host(check: Callable[[Any], None], arrays: Arrays) -> Callable[[Any], None]:
-    if not isinstance(arrays, Framework):
-        return check
-    return lambda array: check(arrays.on_host(array))
 
 
 def _copier(leaf: Leaf, arrays: Arrays) -> Callable[[Any], Any]:

@@ -92,3 +92,17 @@ def test_mixed_devices_and_libraries_are_refused():
         for pair in ((x, other), (other, x)):
             with pytest.raises(TypeError, match="one library on one device"):
                 at.add(*pair)
+
+
+def test_the_compile_backend():
+    from autotune.pytorch.backend import backend
+
+    def attention(x, bias):
+        return (x @ x.mT * 0.125 + bias).softmax(-1) @ x
+
+    compiled = torch.compile(attention, backend=backend, dynamic=True)
+    for length in (5, 70):
+        x, bias = normal(2, length, 16).requires_grad_(), normal(length, seed=1)
+        results = [function(x, bias) for function in (compiled, attention)]
+        torch.testing.assert_close(*results)
+        torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in results), rtol=1e-4, atol=1e-4)

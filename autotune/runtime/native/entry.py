@@ -22,6 +22,7 @@ from schedules.target import Isa
 
 RECENT, FALLBACK = range(2)  # the items of `self`
 
+_ARRAY, _SIGNATURE = range(2)  # the words of the memo, which spares each attempt asking the same array again
 _MISS = 1  # neither null nor an object's address
 
 
@@ -29,19 +30,22 @@ def emit(module: ir.Module, isa: Isa) -> None:
     """Define `entry`, with the signature of METH_FASTCALL | METH_KEYWORDS. It needs the pool's `launch`."""
     entry = Function(module, isa, "entry", 4)
     _emit_allocate(Function(module, isa, "allocate", 3))
-    _Attempt(Function(module, isa, "attempt", 5)).emit()
+    _Attempt(Function(module, isa, "attempt", 6)).emit()
     _emit_entry(entry)
 
 
 def _emit_entry(code: Function) -> None:
     state, *call = code.parameters
+    memo = code.stack_words(2)
+    memo[_ARRAY] = memo[_SIGNATURE] = NULL
     with code.owning(python.checked(code, code.invoke("PySequence_GetItem", state, RECENT))) as recent:
         for number in code.range(0, python.length(code, recent)):
             packed = python.tuple_items(code, recent)[number]
-            result = code.invoke(
-                "attempt", python.bytes_data(python.tuple_items(code, packed)[0]), state, *call
-            )
-            code.leave_if(result.differs(_MISS), result)
+            prepared = python.bytes_data(python.tuple_items(code, packed)[0])
+            result = code.invoke("attempt", prepared, memo.address, state, *call)
+            with code.when(result.differs(_MISS)), code.owning(memo[_SIGNATURE]):
+                code.leave(result)
+    code.invoke("Py_DecRef", memo[_SIGNATURE])
     code.leave(code.invoke("PyObject_Vectorcall", code.invoke("PyList_GetItem", state, FALLBACK), *call))
 
 
@@ -82,9 +86,9 @@ class _Attempt:
 
     def __init__(self, code: Function) -> None:
         self.code = code
-        address, self.state, arguments, self.positional_count, self.keywords = code.parameters
+        address, memo, self.state, arguments, self.positional_count, self.keywords = code.parameters
         self.call = code.record(records.PreparedCall, address)
-        self.arguments = code.words(arguments)
+        self.memo, self.arguments = code.words(memo), code.words(arguments)
         self.slots = code.stack_words(self.call.slot_count)
 
     def emit(self) -> None:
@@ -159,8 +163,11 @@ class _Attempt:
             python.require_equal(code, value, expected.value, _MISS)
         for expected in call.foreign_arrays:
             array = self.fetch(expected, expected.type)
-            with code.owning(python.call(code, expected.signature_of, array)) as signature:
-                python.require_equal(code, signature, expected.signature, _MISS)
+            with code.when(array.differs(self.memo[_ARRAY])), code.owning(self.memo[_SIGNATURE]):
+                self.memo[_ARRAY] = self.memo[_SIGNATURE] = NULL
+                self.memo[_SIGNATURE] = python.call(code, expected.signature_of, array)
+                self.memo[_ARRAY] = array
+            python.require_equal(code, self.memo[_SIGNATURE], expected.signature, _MISS)
             address = python.call_for_integer(code, call.address_of, array)
             self.miss_if((address % records.GPU_ALIGNMENT_BYTES).differs(expected.misalignment_bytes))
             self.slots[expected.slot] = address
