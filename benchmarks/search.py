@@ -60,7 +60,7 @@ class Replay:
         return np.maximum.accumulate(speeds)
 
 
-def plot(curves: dict[str, np.ndarray], path: Path) -> None:
+def plot(curves: dict[str, np.ndarray], path: Path, score: str = "optimum time / best time found") -> None:
     """Draw each strategy's mean score, within two standard errors over the seeds."""
     from matplotlib.figure import Figure
 
@@ -72,7 +72,7 @@ def plot(curves: dict[str, np.ndarray], path: Path) -> None:
         trials = np.arange(1, len(mean) + 1)
         axes.plot(trials, mean, label=strategy)
         axes.fill_between(trials, mean - error, mean + error, alpha=0.2)
-    axes.set(xlabel="trials", ylabel="optimum time / best time found", ylim=(0, 1))
+    axes.set(xlabel="trials", ylabel=score, ylim=(0, 1))
     axes.margins(x=0)
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ def held_out_scores(groups: Sequence[Group], *, folds: int = 5, seed: int = 0) -
         raise ModelError(f"holding workloads out takes at least 2 with several trials, got {len(groups)}")
     fold_of = np.random.default_rng(seed).permutation(len(groups)) % folds
     models = {
-        fold: TransferModel.train((groups[index] for index in np.flatnonzero(fold_of != fold)), seed=seed)
+        fold: TransferModel.train(itertools.compress(groups, fold_of != fold), seed=seed)
         for fold in np.unique(fold_of)
     }
     # A held-out workload may have features that no other has, which its fold's model goes without.

@@ -47,7 +47,7 @@ def features(workload: Workload, target: CpuTarget, config: Config) -> Features:
     else:
         vectors, leftover = planes * length * ceil_div(lines, knobs.lanes), lines % bundle / lines
     unrolled, slots = max(unrolled_vectors(workload, knobs), 1), slot_count(sequence)
-    cost = sum(one.cost for one in sequence) + slots + facts["gathers"] * knobs.lanes
+    cost = max(sum(one.cost for one in sequence), 1) + slots + facts["gathers"] * knobs.lanes
     bundles = planes * tiles.parts * (lines // bundle + ceil_div(lines % bundle, bundle // knobs.tracks))
     folds = reductions * (math.log2(knobs.lanes) * along + 1) * 4 + knobs.tracks * (reductions + 1) * 2
     overhead = bundles * folds + count * _TASK_INSTRUCTIONS
