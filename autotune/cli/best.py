@@ -60,26 +60,17 @@ def best(
 
 def print_records(records: Sequence[Record], as_json: bool) -> None:
     from autotune.cli import output
-    from schedules.target import CpuTarget
-    from schedules.templates import REVISION
 
     if as_json:
         output.print_json([json.loads(record.to_line()) for record in records])
         return
     rows = []
     for record in records:
-        setting = record.setting
-        conditions = [
-            setting.target.name,
-            isinstance(setting.target, CpuTarget) and f"{setting.target.threads} thread(s)",
-            setting.cache == "cold" and "cold",
-            setting.revision != REVISION and f"templates of revision {setting.revision}",
-        ]
         assert record.timing
         rows.append(
             (
                 record.label,
-                ", ".join(each for each in conditions if each),
+                output.conditions(record.setting),
                 output.duration(record.timing.p50),
                 output.ratio(record.speedup),
                 output.knobs(record.config),

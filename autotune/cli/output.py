@@ -14,6 +14,10 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from autotune.log.record import Setting
+from schedules.target import CpuTarget
+from schedules.templates import REVISION
+
 _UNITS = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9))
 
 
@@ -89,6 +93,16 @@ def bandwidth(bytes_per_second: float) -> str:
 
 def knobs(config: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in config.items())
+
+
+def conditions(setting: Setting) -> str:
+    words = [
+        setting.target.name,
+        isinstance(setting.target, CpuTarget) and f"{setting.target.threads} thread(s)",
+        setting.cache == "cold" and "cold",
+        setting.revision != REVISION and f"templates of revision {setting.revision}",
+    ]
+    return ", ".join(word for word in words if word)
 
 
 def _without_nan(value: object) -> object:

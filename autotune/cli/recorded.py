@@ -43,7 +43,9 @@ def _entry(group: Group) -> dict[str, Any]:
 def _by_operator(group: Group) -> dict[str, Any] | None:
     """The entry that a person would write, if that reaches the very same workloads."""
     arguments = dict(group.arguments)
-    options = {key: arguments.pop(key) for key in ("axis", "temperature", "shape") if key in arguments}
+    options: dict[str, Any] = {
+        key: arguments.pop(key) for key in ("axis", "temperature", "shape") if key in arguments
+    }
     if options.get("axis", 0) is None:
         options["axis"] = "none"
     if group.name.isidentifier() and isinstance(arguments.get("mask"), dict):
