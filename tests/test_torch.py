@@ -170,10 +170,23 @@ def test_a_model_trains_to_the_same_loss():
     assert ours[-1] < ours[0] / 5
 
 
-def test_a_closed_over_parameter_is_refused():
-    weight = leaf(4)
-    with pytest.raises(TypeError, match="must be an argument"):
-        at.fuse(lambda x: x * weight)(leaf(4))
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_closed_over_parameter_is_refused(mode):
+    x, weight = leaf(4), leaf(4)
+    for function in (lambda x: x * weight, lambda x: weight.exp() * x):
+        with mode(), pytest.raises(TypeError, match="must be an argument"):
+            at.fuse(function)(x)
+
+
+def test_calls_keep_no_references():
+    tensors = [torch.ones(n, dtype=torch.int16) for n in (2, 3, 4)]
+
+    def references():
+        for x in tensors:
+            at.add(x, x.clone())
+        return [*map(sys.getrefcount, [torch.int16, *tensors])]
+
+    assert references() == references()
 
 
 def test_a_negated_view_reads_right_and_is_no_out():

@@ -65,6 +65,7 @@ LEFT_ALONE = {
     "integers": lambda x: x.long() * 2 + 1,
     "complex": lambda x: x * 1j + 1,
     "rounding": lambda x: torch.div(x, 0.3, rounding_mode="floor") + 1,
+    "buckets": lambda x: (x.abs().log() / math.log(16) * 8).long(),
     "nan": lambda x: x * math.nan + 1,
     "method where": lambda x: x.where(x > 0, 3.0) + 1,
     "in place": lambda x: F.relu(x, inplace=True) + 1,

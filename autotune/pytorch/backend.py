@@ -26,12 +26,15 @@ _HARMLESS = frozenset(
     | {"contiguous", "float", "eq", "ne", "lt", "le", "gt", "ge", "invert", "matmul", "linear"}
 )
 
+_ROUNDINGS = frozenset({"floor", "ceil", "round", "trunc"})
+_INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+
 _operator = lru_cache(maxsize=256)(fuse)  # so that a model's layers share their plans
 
 
 def backend(module: GraphModule, example_inputs: Sequence[object]) -> Callable[..., Any]:
     for chain in _chains(module.graph):
-        if chain.is_worthwhile() and not chain.loses_an_input():
+        if chain.is_worthwhile() and not chain.is_rounded() and not chain.loses_an_input():
             _replace(module.graph, chain)
     module.recompile()
     return module.forward
@@ -65,6 +68,13 @@ class _Chain:
     def is_worthwhile(self) -> bool:
         """One element-wise operation alone has no memory traffic to save."""
         return len(self.repeats) > 1 or operation(self.last) in NORMALISERS
+
+    def is_rounded(self) -> bool:
+        """Whether the result becomes whole numbers, where a last bit can count as one: T5's buckets, say."""
+        return any(
+            operation(user) in _ROUNDINGS or getattr(example(user), "dtype", None) in _INTEGERS
+            for user in self.last.users
+        )
 
     def loses_an_input(self) -> bool:
         """Our backward reads every input again, where PyTorch's may let the model overwrite one."""

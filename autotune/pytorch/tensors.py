@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from typing import Any
 
@@ -57,7 +58,7 @@ def _signature(tensor: torch.Tensor) -> Hashable:
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:
-    return forward_ad.unpack_dual(tensor).tangent is not None
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
 
 
 def _flaw(tensor: torch.Tensor) -> str | None:
@@ -121,6 +122,9 @@ class Tensors(Framework):
     @property
     def promotion(self) -> Promotion:
         return TorchPromotion(DTYPES[get_default_dtype()])
+
+    def planning(self) -> AbstractContextManager[object]:
+        return torch.inference_mode(False)  # which turns gradients on as well
 
     def is_tracked(self, array: torch.Tensor) -> bool:
         return array.requires_grad and is_grad_enabled()

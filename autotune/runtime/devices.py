@@ -7,6 +7,7 @@ import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -87,6 +88,10 @@ class Framework(ABC):
     @property
     @abstractmethod
     def promotion(self) -> Promotion: ...
+
+    @abstractmethod
+    def planning(self) -> AbstractContextManager[object]:
+        """The mode to trace a function in, in which a closed-over array cannot hide that it is tracked."""
 
     @abstractmethod
     def is_tracked(self, array: Any) -> bool:

@@ -8,6 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -126,7 +127,9 @@ class Dispatcher:
         with jit.lock:
             call = Call.from_leaves(self.policy.graph_function, leaves, arrays)
             addresses = [arrays.address(leaf.value) for leaf in leaves if leaf.is_array]
-            addresses += [constant.itemsize for constant in call.plan.constants]
+            with arrays.planning() if isinstance(arrays, Framework) else nullcontext():
+                plan = call.plan
+            addresses += [constant.itemsize for constant in plan.constants]
             alignment = math.gcd(GPU_ALIGNMENT_BYTES, *addresses)
             schedules = self.policy.schedules(call, alignment)
             prepared = prepare(call, leaves, arrays, schedules, self.policy.returned(call))
