@@ -55,6 +55,11 @@ class Candidates:
                 self._table[name][known : len(self.points)] = values
         return np.array(rows, np.intp)
 
+    def keep_only(self, rows: np.ndarray) -> np.ndarray:
+        """Start the table again with these rows, and give their new numbers."""
+        points, self.points, self._rows = [self.points[row] for row in rows], [], {}
+        return self.rows(points)
+
     def _describe(self, points: list[Point]) -> dict[str, np.ndarray]:
         positions = np.array(points, np.intp)
 
