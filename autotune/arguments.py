@@ -19,14 +19,13 @@ from schedules.dtypes import DType
 from schedules.graph import planner, promotion
 from schedules.graph.functions import OPERATORS
 from schedules.graph.planner import OPTIONS
-from schedules.graph.primitives import suggestion
+from schedules.graph.primitives import as_dtype, suggestion
 from schedules.graph.trace import signature
 from schedules.plan import Array, Plan, Step
 
 Function = Callable[..., Any]
 
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str})
-_DTYPE_SPELLINGS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
 
 @dataclass(frozen=True, init=False)
@@ -46,7 +45,7 @@ class Spec:
             raise TypeError(f"shape must be an integer or a sequence of them, got {shape!r}") from None
         if min(extents, default=0) < 0:
             raise ValueError(f"shape must have no negative extent, got {extents}")
-        vars(self).update(shape=extents, dtype=parse_dtype(dtype), device=devices.canonical_name(device))
+        vars(self).update(shape=extents, dtype=as_dtype(dtype), device=devices.canonical_name(device))
 
     def __repr__(self) -> str:
         return f"Spec({self.shape}, dtype={self.dtype.value!r}, device={self.device!r})"
@@ -55,19 +54,6 @@ class Spec:
     def array(self) -> Array:
         strides = (self.dtype.bytes * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
         return Array(self.dtype, self.shape, tuple(strides))
-
-
-def parse_dtype(dtype: Any) -> DType:
-    """A dtype from anything that NumPy takes for one, or from a name such as "BF16" or "torch.float32"."""
-    name = str(dtype).strip().lower().removeprefix("torch.")
-    name = _DTYPE_SPELLINGS.get(name, name)
-    if name in [*DType]:
-        return DType(name)
-    try:
-        known = np.dtype(name if isinstance(dtype, str) and name.isalpha() and len(name) > 1 else dtype)
-    except (TypeError, ValueError, SyntaxError):
-        raise TypeError(f"there is no dtype {dtype!r}{suggestion(name, [d.value for d in DType])}") from None
-    return devices.as_dtype(known)
 
 
 class Leaf(NamedTuple):
@@ -93,9 +79,15 @@ def graph_function(operation: Function | str) -> Function:
     if isinstance(operation, str):
         from schedules.graph.parse import parse
 
-        return OPERATORS.get(operation.strip()) or parse(operation)
+        name = operation.strip()
+        if name.isidentifier() and name not in OPERATORS and (hint := suggestion(name, OPERATORS)):
+            raise ValueError(f"there is no operator {name!r}{hint}")  # as an expression, it would only copy
+        return OPERATORS.get(name) or parse(operation)
     if not callable(operation):
         raise TypeError(f"expected an operator, an expression's text or a function, got {operation!r}")
+    name = getattr(operation, "__name__", "")
+    if name in OPERATORS and operation is getattr(np, name, None):
+        return OPERATORS[name]
     function: Function = getattr(operation, "graph_function", operation)
     return function
 
@@ -134,7 +126,7 @@ def _library(leaves: Sequence[Leaf]) -> Arrays:
 
 def _flatten(names: Sequence[str], values: Sequence[Any]) -> Iterator[Leaf]:
     for position, (name, value) in enumerate(zip(names, values, strict=True)):
-        if name in OPTIONS:
+        if name in OPTIONS and not _is_data(value):
             listed = isinstance(value, list | np.ndarray)
             yield Leaf(name, position, NOWHERE, _frozen(value) if listed else value, False)
         elif isinstance(value, tuple) and any(item is None or _is_array(item) for item in value):
@@ -142,6 +134,11 @@ def _flatten(names: Sequence[str], values: Sequence[Any]) -> Iterator[Leaf]:
                 yield Leaf(f"{name}[{number}]", position, number, item, _is_array_like(item))
         else:
             yield Leaf(name, position, NOWHERE, value, _is_array_like(value))
+
+
+def _is_data(value: Any) -> bool:
+    """Whether an argument that has an option's name is an operand all the same, as in "x * shape"."""
+    return isinstance(value, np.ndarray) and (value.ndim > 1 or value.dtype.kind not in "iub")
 
 
 def _frozen(option: Any) -> object:

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import random
 import signal
 import subprocess
 import sys
@@ -270,17 +269,3 @@ def test_a_mistake_in_a_workloads_file_is_named(workloads, old, new, message):
     workloads.write_text(WORKLOADS.replace(old, new))
     with pytest.raises(ValueError, match=message):
         cases.from_file(workloads, "cpu")
-
-
-def test_mangled_files_and_shapes_give_only_our_own_errors(workloads):
-    chance = random.Random(0)
-    pieces = [*'[]{}(),="x-.0\n ', "true", "1e999", "nan", "9" * 30, "axis=", "[[a]]"]
-    for _ in range(400):
-        start = chance.randrange(len(WORKLOADS))
-        junk = "".join(chance.choices(pieces, k=chance.randrange(3)))
-        workloads.write_text(WORKLOADS[:start] + junk + WORKLOADS[start + chance.randrange(3) :])
-        try:
-            assert cases.from_file(workloads, "cpu")
-            assert min(spelling.shape(junk, "shape"), default=0) >= 0
-        except ValueError as error:
-            assert str(error).startswith((str(workloads), "shape must be"))

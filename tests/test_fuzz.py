@@ -105,6 +105,7 @@ def shape(draw, folder):
             entry[key] = draw.choice([_typed_shape(draw), draw.choice(ODD_FIELDS)])
     text = "[case]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in entry.items())
     path = folder / "workloads.toml"
+    path.unlink(missing_ok=True)  # writing over a file would wait for the disk
     path.write_text(_mistype(draw, text) if draw.random() < 0.1 else text, "utf-8", "surrogatepass")
     for case in cases.from_file(path, "cpu"):
         for step in case.call.plan.steps:
@@ -162,7 +163,7 @@ def _is_our_own(error):
             frame.line.startswith("raise ") or "numpy boolean" in message
         )  # promotion has NumPy's own errors
         and len(message.splitlines()) == 1
-        and not any(word in message for word in ("Tensor", "NoneType", "zip()", "unpack"))
+        and not any(word in message for word in ("Tensor", "NoneType", "zip()", "to unpack"))
     )
 
 

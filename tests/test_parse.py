@@ -34,6 +34,7 @@ def test_parameters_come_in_order_of_first_appearance(text, names):
         ("x / max(x, 1)[:, None]", X / X.max(1)[:, None]),
         ("np.abs(x) * np.pi", abs(X) * np.pi),
         ("\ufeff  x +\r\n\t1e-3\n", X + 1e-3),
+        ("where(x > 0, x, nan)", np.where(X > 0, X, np.nan)),
         ("x + 1 / 0", X + np.inf),
     ],
 )

@@ -149,6 +149,8 @@ def test_results_are_ordinary_arrays_and_scalars():
         (lambda x: at.exp(x, out=1.0), TypeError, "out must be an array"),
         (lambda x: at.exp(x, out=x.astype(">f4")), TypeError, "out.*byte order"),
         (lambda x: at.exp(x, out=as_strided(x, x.shape, (4, 4))), ValueError, "out.*each element"),
+        (lambda x: at.softmax((x, x)), TypeError, "a tuple of arrays"),
+        (lambda x: at.load("sofmax", x), ValueError, "did you mean 'softmax'"),
         (lambda x: sum_and_difference(x, x, out=(x, x)), ValueError, r"out\[1\].*overlaps out\[0\]"),
         (lambda x: at.fuse("out + 1"), ValueError, "another name"),
     ],
@@ -250,6 +252,17 @@ def test_out_may_overlap_an_array_that_was_closed_over():
         out, expected = (other, x), (x - x[0], x * x[::-1])
         assert both(x, out=out) is out
         assert_array_equal(out, expected)
+
+
+def test_numpys_own_functions_stand_for_ours():
+    x = normal(3, 4)
+    assert_array_equal(at.load(np.add, x, x)(x, x), x + x)
+    assert_array_equal(at.fuse(np.max)(x, axis=0), x.max(0))
+
+
+def test_an_operand_may_have_an_options_name():
+    x = normal(3, 4)
+    assert_array_equal(at.fuse("x * shape + axis")(x, x, x[0]), x * x + x[0], strict=True)
 
 
 def test_operators_pickle_and_take_no_self():

@@ -174,6 +174,7 @@ def test_a_call_of_several_kernels_tunes_each_however_short_the_time(log):
         {"strategy": "bayes"},
         {"cache": "hot"},
         {"threads": 0},
+        {"threads": 1.5},
     ],
 )
 def test_a_bad_option_is_named(log, options):

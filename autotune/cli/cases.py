@@ -207,7 +207,7 @@ def _op(value: object) -> str:
         return name
     if value.strip().isidentifier():
         raise ValueError(f"there is no operator {value.strip()!r}{suggestion(name, OPERATORS)}")
-    return value.strip()
+    return " ".join(value.split())
 
 
 def _operator(op: str) -> Any:

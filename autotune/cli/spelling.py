@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from autotune.arguments import parse_dtype
 from schedules.dtypes import DType
-from schedules.graph.primitives import suggestion
+from schedules.graph.primitives import as_dtype, suggestion
 
 # No leading zeros, so that 1,024 is not silently read as (1, 24).
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9](?:_?[0-9]){0,18})")
@@ -30,7 +29,7 @@ def dtype(value: object) -> DType:
         raise ValueError(
             f"dtype {value!r} means different things in different libraries: spell it out, as in float32"
         )
-    return parse_dtype(word)
+    return as_dtype(word)
 
 
 def shape(value: object, name: str) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
@@ -60,9 +61,10 @@ _GPUS = {
 
 def cpu_target(threads: int | None = None) -> CpuTarget:
     """This machine's CPU, with as many threads as the process may use, and `threads` at most."""
-    if threads is not None and threads < 1:
-        raise ValueError(f"threads must be 1 or more, got {threads}")
-    return CpuTarget(_model_name(), host_isa(), min(threads or MAX_THREADS, _allowed_threads()), *_caches())
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        raise ValueError(f"threads must be a whole number, 1 or more, got {threads!r}")
+    usable = min(int(threads or MAX_THREADS), _allowed_threads())
+    return CpuTarget(_model_name(), host_isa(), usable, *_caches())
 
 
 def named_target(name: str) -> Target:

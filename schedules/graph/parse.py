@@ -18,7 +18,7 @@ from schedules.graph.trace import signature
 #: A part of the text, ready to be traced on the arguments.
 Term = Callable[[Mapping[str, Any]], Any]
 
-_CONSTANTS = {"inf": math.inf, "pi": math.pi}
+_CONSTANTS = {"inf": math.inf, "nan": math.nan, "pi": math.pi}
 _MODULES = ("np", "numpy", "at", "autotune")  # np.exp(x), pasted from a program, reads as exp(x)
 _SIGNS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "power"},

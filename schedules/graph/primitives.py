@@ -30,7 +30,8 @@ def as_dtype(given: Any) -> DType:
     """Read a dtype as NumPy or PyTorch spells it, or as people do: "FP16", "half"."""
     name = str(given).strip().lower().removeprefix("torch.")
     try:
-        return DType(_DTYPE_NAMES.get(name) or np.dtype(given).name)
+        name = _DTYPE_NAMES.get(name) or np.dtype(given).name
+        return DType(name)
     except (TypeError, ValueError, SyntaxError):
         hint = suggestion(name, map(str, DType))
         raise TypeError(f"dtype must be a bool, integer or float type, got {name!r}{hint}") from None
@@ -44,6 +45,8 @@ def as_tensor(given: Any) -> Tensor:
         return Tensor("constant", PYTHON_TYPES[type(given)], (), value=given, weak=True)
     if getattr(given, "requires_grad", False):
         raise TypeError("a tensor that requires a gradient must be an argument, but it was closed over")
+    if isinstance(given, tuple | list) and any(isinstance(member, Tensor) for member in given):
+        raise TypeError(f"expected one array, got a {type(given).__name__} of arrays: stack them first")
     try:
         array = np.asarray(given)
     except ValueError:
