@@ -159,6 +159,15 @@ def test_a_failed_rewrite_leaves_the_log_as_it_was(log, tmp_path):
     assert not list(tmp_path.glob("*.draft"))
 
 
+def test_a_folder_that_takes_no_new_file_is_an_error_and_not_a_wait(tmp_path, monkeypatch):
+    def refuse(*_, **__):
+        raise FileNotFoundError(2, "No such file or directory")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="cannot write the log"):
+        patch.setattr("os.open", refuse)
+        writing.append(tmp_path / "log", [])
+
+
 OTHER_CONDITIONS = {
     "cpu": {"target": replace(HERE, name="Another CPU")},
     "instructions": {"target": named_target("haswell" if HERE.isa.family == "avx512" else "skylake-avx512")},

@@ -47,7 +47,10 @@ def _locked(path: LogPath) -> Iterator[Path]:
         if log.exists() and not log.is_file():
             raise OSError(None, "it is not a regular file")
         log.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(log.with_name(log.name + ".lock")):
+        lock = log.with_name(log.name + ".lock")
+        if not os.path.lexists(lock):
+            lock.touch()  # where no file can be made, FileLock may try for ever
+        with FileLock(lock):
             yield log
     except OSError as error:
         raise type(error)(f"cannot write the log {path}: {error.strerror or error}") from error
