@@ -8,7 +8,7 @@ import textwrap
 PRELUDE = "import os, sys, threading, time\nimport numpy as np\nimport autotune as at\n"
 
 
-def run_python(program, cwd=None, **environment):
+def run_python(program, cwd=None, timeout_seconds=120, **environment):
     """Its output. It must exit cleanly, and write nothing to stderr."""
     finished = subprocess.run(
         [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + textwrap.dedent(program)],
@@ -16,7 +16,7 @@ def run_python(program, cwd=None, **environment):
         cwd=cwd,
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=timeout_seconds,
     )
     assert (finished.returncode, finished.stderr) == (0, "")
     return finished.stdout.strip()
