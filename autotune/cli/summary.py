@@ -60,10 +60,10 @@ def print_many(
         for case, result in pairs
     ]
     rows += [(case.label, f"{case.calls:,.10g}", "failed", "-", "-", "-", "-") for case, _ in failed]
-    total = ("all calls", "", "", output.duration(before), output.duration(after))
-    output.print_table(
-        header, [*rows, (*total, output.ratio(before / after if after else None), "")], header[1:]
-    )
+    if after:
+        times = output.duration(before), output.duration(after)
+        rows.append(("all calls", "", "", *times, output.ratio(before / after), ""))
+    output.print_table(header, rows, header[1:])
     failures = sum((Counter(result.failures) for _, result in pairs), Counter[str]())
     print(output.printable(f"Logged in {log}{_failures(failures)}"))
 

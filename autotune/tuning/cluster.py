@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import math
 import os
-import queue
 import tempfile
 import uuid
 import zlib
@@ -26,6 +27,9 @@ from autotune.tuning.session import Outcome, Progress, Report, Session, run_here
 _WAIT_SECONDS = 30
 _dask: Any = distributed  # it has few type annotations
 
+#: The lines that a task logged, and then the winner's line or why there is none.
+_Result = tuple[list[bytes], bytes | TuningError]
+
 
 class _Errand(NamedTuple):
     """All that a worker needs. It shares no files with the client."""
@@ -41,16 +45,27 @@ class _Errand(NamedTuple):
 
 def run_on_cluster(address: str, session: Session, progress: Report) -> dict[Job, Outcome | TuningError]:
     """Each record joins this machine's log as it arrives, under the hardware of the worker that made it."""
+    # Dask logs a traceback for each failure that also comes back as an exception.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+    try:
+        _dask.comm.get_address_host_port(address.strip(), strict=False)
+    except ValueError:
+        raise ValueError(f"expected an address such as tcp://127.0.0.1:8786, got {address!r}") from None
+    # Its blocking client would hang for a minute at exit, after a bad address or an interruption.
+    return asyncio.run(_run(address.strip(), session, progress))
+
+
+async def _run(address: str, session: Session, progress: Report) -> dict[Job, Outcome | TuningError]:
     known = reading.read(session.log).records
     lenders, inbox, topic = winners(known), _Inbox(session, progress), f"autotune-{uuid.uuid4()}"
-    arrivals: queue.SimpleQueue[Any] = queue.SimpleQueue()  # lines of the log, and finished futures
-    with _dask.Client(address.strip(), set_as_default=False) as client:
+    arrivals: asyncio.Queue[Any] = asyncio.Queue()  # lines of the log, and finished futures
+    async with _dask.Client(address, asynchronous=True, set_as_default=False) as client:
         try:
-            client.wait_for_workers(1, _WAIT_SECONDS)
+            await client.wait_for_workers(1, _WAIT_SECONDS)
         except TimeoutError:
             raise TuningError(f"the scheduler at {address} has no workers: start `dask worker`") from None
-        client.subscribe_topic(topic, lambda event: arrivals.put(event[1]))
-        hosts = {worker.rpartition(":")[0] for worker in client.nthreads()}
+        client.subscribe_topic(topic, lambda event: arrivals.put_nowait(event[1]))
+        hosts = {worker.rpartition(":")[0] for worker in await client.nthreads()}
         jobs = {}
         for job, budget in _shares(session, len(hosts)).items():
             history = [record for record in known if record.setting.workload == job.workload]
@@ -59,15 +74,15 @@ def run_on_cluster(address: str, session: Session, progress: Report) -> dict[Job
             errand = _Errand(
                 job.to_json(), session.labels[job], budget, session.strategy, session.seed, lines, topic
             )
-            future = client.submit(_tune, errand, pure=False)
-            future.add_done_callback(arrivals.put)
+            future = asyncio.gather(client.submit(_tune, errand, pure=False), return_exceptions=True)
+            future.add_done_callback(arrivals.put_nowait)
             jobs[future] = job
         outcomes: dict[Job, Outcome | TuningError] = {}
         while len(outcomes) < len(jobs):
-            if isinstance(arrival := arrivals.get(), bytes):
+            if isinstance(arrival := await arrivals.get(), bytes):
                 inbox.add(arrival)
             else:
-                outcomes[jobs[arrival]] = inbox.conclude(arrival, session.labels[jobs[arrival]])
+                outcomes[jobs[arrival]] = inbox.conclude(arrival.result()[0], session.labels[jobs[arrival]])
     return outcomes
 
 
@@ -105,25 +120,30 @@ class _Inbox:
                 self._progress(Progress(record, winner(self._trials[record.setting]), done, total))
         return self._records[line]
 
-    def conclude(self, future: Any, label: str) -> Outcome | TuningError:
-        try:
-            lines, ending = future.result()
-        except CancelledError:
+    def conclude(self, result: _Result | BaseException, label: str) -> Outcome | TuningError:
+        if isinstance(result, CancelledError | asyncio.CancelledError):
             return TuningError("the connection to the scheduler was lost")
-        except Exception as error:  # whatever befell one worker, the other tasks go on
-            return TuningError(f"{label} failed on a worker: {type(error).__name__}: {error}")
+        if isinstance(result, BaseException):
+            return TuningError(f"{label} failed on a worker: {type(result).__name__}: {result}")
+        lines, ending = result
         trials = [record for record in map(self.add, lines) if record.role == "trial"]
         return ending if isinstance(ending, TuningError) else Outcome(Record.from_line(ending), trials)
 
 
-def _tune(errand: _Errand) -> tuple[list[bytes], bytes | TuningError]:
-    """On a worker: the lines that it logged, and then the winner's line or why there is none."""
+def _tune(errand: _Errand) -> _Result:
+    """What a worker runs."""
     job, worker = Job.from_json(errand.job), _dask.get_worker()
+
+    def post(progress: Progress) -> None:
+        worker.log_event(errand.topic, progress.trial.to_line())
+        if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+            raise CancelledError  # the client has gone, and Dask cannot stop a running task
+
     with _lock(job.device), tempfile.TemporaryDirectory(prefix="autotune-") as folder:
         log = Path(folder, "log.jsonl")
         log.write_bytes(errand.history)
         session = Session({job: errand.label}, {job: 1}, errand.budget, errand.strategy, errand.seed, log)
-        outcome = run_here(session, lambda step: worker.log_event(errand.topic, step.trial.to_line()))[job]
+        outcome = run_here(session, post)[job]
         lines = log.read_bytes()[len(errand.history) :].splitlines(keepends=True)
     return lines, outcome if isinstance(outcome, TuningError) else outcome.winner.to_line()
 
