@@ -109,6 +109,16 @@ def test_a_full_disk_is_one_line(tmp_path):
     assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "cannot write the log" in done.stderr
 
 
+def test_a_missing_home_directory_is_one_line(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "XDG_DATA_HOME", "AUTOTUNE_LOG"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    done = run("tune", "softmax", "--shape", "8,40")
+    assert (done.status, done.err.count("\n")) == (1, 1) and "no home directory" in done.err
+    assert not list(tmp_path.iterdir())
+
+
 def test_best_counts_damage_and_writes_a_small_log(run, tuned_log, tmp_path):
     log, small = tmp_path / "log", tmp_path / "small"
     log.write_bytes(tuned_log.read_bytes() + b'{"version": 1, "ke')
@@ -119,6 +129,12 @@ def test_best_counts_damage_and_writes_a_small_log(run, tuned_log, tmp_path):
     assert at.load(at.softmax, at.Spec((8, 40)), log=small).origin == "tuned"
     assert run("best", "--log", log, "--output", log).status == 0
     assert log.read_bytes() == small.read_bytes()
+
+
+def test_a_label_prints_in_any_locale(tuned_log, tmp_path, monkeypatch):
+    (tmp_path / "log").write_bytes(tuned_log.read_bytes().replace(b"softmax:", "σ:".encode()))
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert rb"\u03c3: float32" in subprocess.check_output([*COMMAND, "best", "--log", tmp_path / "log"])
 
 
 def test_best_overwrites_nothing_that_it_cannot_read(run, tuned_log, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -38,6 +39,8 @@ app.add_typer(model.app, name="model")
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may hold letters that the locale lacks
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: _tell("warning", message)
