@@ -18,15 +18,16 @@ _RETRAIN = "run `autotune model train` to make a new one"
 _PARAMETERS = {
     # Speeds lie between 0 and 1, and under a logistic link slow-downs with separate causes add up.
     "objective": "reg:logistic",
-    "max_depth": 8,
-    "eta": 0.15,
+    "max_depth": 6,
     "min_child_weight": 0.5,
     "subsample": 0.8,
-    "colsample_bynode": 0.5,
+    "colsample_bynode": 0.3,
     "nthread": 1,
 }
+#: The learning rate times the rounds, so that a quick model takes longer steps; and the longest step.
+_TRAVEL, _LONGEST_STEP = 30, 0.3
 #: A few trials should nudge a model, not overrule it.
-_REFINING = _PARAMETERS | {"max_depth": 5, "lambda": 5.0, "max_bin": 64}
+_REFINING = _PARAMETERS | {"eta": 0.15, "max_depth": 5, "lambda": 5.0, "max_bin": 64}
 
 
 class ModelError(ValueError):
@@ -51,14 +52,15 @@ class TransferModel:
         *,
         revision: str = "",
         machines: Iterable[str] = (),
-        rounds: int = 400,
+        rounds: int = 500,
         seed: int = 0,
     ) -> TransferModel:
         useful = [group for group in groups if group.informative]
         names, machines = feature_names(row for group in useful for row in group.rows), sorted(machines)
         if not names:
             raise ModelError("nothing to learn from: no workload has two trials with different times")
-        booster = xgboost.train(_PARAMETERS | {"seed": seed}, _matrix(useful, names), rounds)
+        parameters = _PARAMETERS | {"eta": min(_TRAVEL / rounds, _LONGEST_STEP), "seed": seed}
+        booster = xgboost.train(parameters, _matrix(useful, names), rounds)
         booster.set_attr(features=json.dumps(names), revision=revision, machines=json.dumps(machines))
         return cls(booster, names, revision, frozenset(machines))
 
