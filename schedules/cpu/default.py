@@ -9,7 +9,7 @@ from schedules.cpu.space import can_pack, space, widest_lanes
 from schedules.passes import passes
 from schedules.space import Config
 from schedules.target import CpuTarget
-from schedules.workload import COLUMNS, ROWS, Workload
+from schedules.workload import BROADCAST, COLUMNS, ROWS, STRIDED, Workload
 
 INSTRUCTIONS_A_THREAD = 8000  # about two microseconds, which is what a second thread must save
 CACHED_BYTES_AN_INSTRUCTION = 16
@@ -20,7 +20,7 @@ def default(workload: Workload, target: CpuTarget) -> Config:
     legal = space(workload, target)
     rows, columns = workload.extents[ROWS:]
     sequence = passes(program, program.reduced_axis or COLUMNS)
-    vectors = workload.elements // max(columns, 1) * ceil_div(columns, lanes)
+    vectors = workload.elements // columns * ceil_div(columns, lanes)
     work = max(
         vectors * sum(one.cost for one in sequence), workload.bytes_moved // CACHED_BYTES_AN_INSTRUCTION
     )
@@ -40,10 +40,15 @@ def default(workload: Workload, target: CpuTarget) -> Config:
         "parts": 1,
     }
 
+    is_light = len(sequence) == 1
     wishes: list[Config] = []
     if program.kind != "rows" and can_pack(workload, lanes):
         wishes += [{"walk": "packed"}]
-    elif program.kind == "rows" and 0 < columns <= lanes * target.isa.vector_registers // 4:
+    elif (
+        program.kind != "columns" and 1 < columns <= (3 if is_light and program.kind == "rows" else 6) < lanes
+    ):
+        wishes += [{"walk": "across", "keep": "none" if program.kind == "broadcast" else "registers"}]
+    elif program.kind == "rows" and columns <= lanes * target.isa.vector_registers // 4:
         narrow = min(n for n in legal.knobs["lanes"] if n >= min(columns, lanes))
         held = next_power_of_two(ceil_div(columns, narrow))
         wishes += [{"keep": "registers", "lanes": narrow}]
@@ -53,6 +58,13 @@ def default(workload: Workload, target: CpuTarget) -> Config:
     elif program.kind == "columns":
         wishes += [{"tracks": n} for n in (2, 4, 8)[: 3 if len(sequence) == 1 else 2]]
         wishes += [{"keep": "all"}] * (rows * 4 * target.isa.vector_bytes <= target.l2_bytes // 2)
+    elif any(
+        operand.layout[COLUMNS] == STRIDED
+        and operand.layout[ROWS] != BROADCAST
+        and abs(strides[ROWS]) < abs(strides[COLUMNS])
+        for operand, strides in zip(program.operands, workload.strides, strict=True)
+    ):
+        wishes += [{"tracks": 8}]  # a transposed operand's cache lines are used up while they are at hand
     else:
         wishes += [{"unroll": 4}]
     lines = math.prod(workload.extents[:ROWS]) * (rows if program.kind == "rows" else 1)

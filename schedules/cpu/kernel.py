@@ -1,6 +1,6 @@
 """Emit a CPU kernel: a loop over tasks, each of which sweeps its bundles of lines.
 
-A broadcast is a sweep with only the pass that writes, so it may walk in any of the three ways.
+A broadcast is a sweep with only the pass that writes, so it may walk in any of these ways.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ _SIGNATURE = ir.FunctionType(ir.VoidType(), [ir.PointerType(), _WORD, _WORD, _WO
 _BUNDLES: dict[str, Callable[[Task], Iterator[Bundle]]] = {
     "along": rows.bundles,
     "down": columns.bundles,
+    "across": columns.bundles,
     "packed": packed.bundles,
 }
 
@@ -78,8 +79,8 @@ def _task(
     frame: Frame, shape: Shape, tiles: Tiling[Value], number: Index, parts: Index
 ) -> tuple[Task, Index]:
     """Tasks are numbered in the order of memory. Returns the task and which part of its lines it has."""
-    axis = shape.knobs.axis
-    counts: dict[int, Index] = {axis: parts, ROWS + COLUMNS - axis: tiles.blocks}
+    axis, other = shape.knobs.axis, shape.knobs.other_axis
+    counts: dict[int, Index] = {axis: parts, other: tiles.blocks}
     index: dict[int, Index] = {}
     for inner in (COLUMNS, ROWS):
         pieces = counts[inner]
@@ -92,6 +93,4 @@ def _task(
     plane = number if frame.program.rank > 2 else 0
     place = frame.place(plane, range(frame.program.rank - 2))
     stretch = piece(axis, tiles.part) if shape.split else (0, frame.extents[axis])
-    return Task(
-        shape, place, tiles.plane_lines * plane, piece(ROWS + COLUMNS - axis, tiles.block), stretch
-    ), index[axis]
+    return Task(shape, place, tiles.plane_lines * plane, piece(other, tiles.block), stretch), index[axis]

@@ -15,8 +15,9 @@ class CodeKnobs:
 
     #: Which way the inner loop runs; a reduction runs along its own axis. "along" follows each row.
     #: "down" follows a strip of columns, so what is broadcast over rows stays in registers. "packed" goes
-    #: down rows shorter than a vector, several to a vector, and wastes no lanes.
-    walk: Literal["along", "down", "packed"]
+    #: down rows shorter than a vector, several to a vector, and wastes no lanes. "across" follows
+    #: very short rows with a lane for each, at the price of strided loads and stores.
+    walk: Literal["along", "down", "packed", "across"]
     #: Elements in a vector. Fewer than the hardware's suit short rows.
     lanes: int
     #: Rows, or vectors of columns, that are walked together. They hide each other's latency, and rows
@@ -37,7 +38,12 @@ class CodeKnobs:
 
     @property
     def axis(self) -> int:
-        return COLUMNS if self.walk == "along" else ROWS
+        """The one that lines run along."""
+        return COLUMNS if self.walk in ("along", "across") else ROWS
+
+    @property
+    def other_axis(self) -> int:
+        return ROWS + COLUMNS - self.axis
 
     @property
     def resident(self) -> bool:

@@ -24,6 +24,7 @@ from schedules.workload import COLUMNS, CONTIGUOUS, ROWS, Program, Workload
 MOST_INSTRUCTIONS = 1200  # in an unrolled body: longer ones only compile slowly and crowd the decoder
 MOST_RESIDENT_VECTORS = 32
 LEAST_PART_ELEMENTS = 2048
+LONGEST_ACROSS = 10
 
 
 def widest_lanes(program: Program, target: CpuTarget) -> int:
@@ -52,6 +53,8 @@ def space(workload: Workload, target: CpuTarget) -> Space:
     walks = {"rows": ["along"], "columns": ["down"], "broadcast": ["along", "down"]}[program.kind]
     if program.kind != "rows" and can_pack(workload, lanes):
         walks.append("packed")
+    if program.kind != "columns" and workload.extents[COLUMNS] <= LONGEST_ACROSS:
+        walks.append("across")
     reduces = program.kind != "broadcast"
     keeps: list[str] = ["none", "registers"] if reduces else ["none"]
     if program.reduced_axis is not None:
@@ -95,19 +98,20 @@ def _is_legal(workload: Workload, config: Config) -> bool:
     ):
         return False
     sequence, vectors = knobs.passes(program), unrolled_vectors(workload, knobs)
-    length, lines = workload.extents[knobs.axis], workload.extents[ROWS + COLUMNS - knobs.axis]
+    length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
     step, keeps = step_length(workload, knobs), slot_count(sequence) > 0
     faults = (
         knobs.tracks > 1 and bundle_lines(knobs) > lines,
         knobs.unroll > 1 and step * tasks.parts > length,
         knobs.walk == "along" and knobs.lanes % knobs.tracks > 0,
         vectors > 1 and vectors * sum(one.cost + 1 for one in sequence) > MOST_INSTRUCTIONS,
-        knobs.resident and not 0 < vectors <= MOST_RESIDENT_VECTORS,
+        knobs.resident and vectors > MOST_RESIDENT_VECTORS,
         knobs.resident and (knobs.unroll > 1 or knobs.online or tasks.parts > 1),
         knobs.keep in ("costly", "all") and not keeps,
         knobs.walk == "packed"
         and program.kind == "columns"
         and step > 2 * RUN_STEPS,  # leftovers add one by one
+        knobs.walk == "across" and knobs.store == "stream",
         knobs.store == "prefetch" and not knobs.prefetch,
         tasks.threads == 1 and tasks.shares > 1 and knobs.walk != "down",
         tasks.parts > 1 and not _may_split(workload, knobs, tasks, keeps),
@@ -118,7 +122,7 @@ def _is_legal(workload: Workload, config: Config) -> bool:
 def _may_split(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs, keeps: bool) -> bool:
     """Parts must be worth merging, and their scratch space must stay near a line for each thread."""
     length = workload.extents[knobs.axis]
-    lines = workload.elements // max(length, 1)
+    lines = workload.elements // length
     planes = math.prod(workload.extents[:ROWS])
     if length // tasks.parts < RUN_STEPS or workload.elements // (planes * tasks.parts) < LEAST_PART_ELEMENTS:
         return False
@@ -131,7 +135,7 @@ def schedule(workload: Workload, target: CpuTarget, config: Config, specialised:
     knobs, tasks = split_config(config)
     program, tiles = workload.program, tiling(workload, knobs, tasks)
     fixed = set(range(-program.rank + 1, 0)) if specialised else set()
-    if knobs.walk == "packed":
+    if knobs.walk in ("packed", "across"):
         fixed.add(COLUMNS)
     if knobs.resident and knobs.walk == "down":
         fixed.add(ROWS)

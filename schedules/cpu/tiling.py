@@ -45,14 +45,14 @@ def bundle_lines(knobs: CodeKnobs) -> int:
 
 def tiling(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> Tiling[int]:
     program, planes = workload.program, math.prod(workload.extents[:ROWS])
-    length, lines = workload.extents[knobs.axis], workload.extents[ROWS + COLUMNS - knobs.axis]
+    length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
     wanted = ceil_div(tasks.threads * tasks.shares, planes)
     parts = tasks.parts
     if program.kind == "broadcast":  # cut between rows first, so that a task's memory is in one piece
-        parts = ceil_div(wanted, ceil_div(lines, knobs.tracks)) if knobs.walk == "along" else wanted
+        parts = ceil_div(wanted, ceil_div(lines, bundle_lines(knobs))) if knobs.axis == COLUMNS else wanted
     step = step_length(workload, knobs)
-    part = round_up(ceil_div(max(length, 1), parts), step)
-    parts = ceil_div(max(length, 1), part)
+    part = round_up(ceil_div(length, parts), step)
+    parts = ceil_div(length, part)
     block = round_up(ceil_div(lines, ceil_div(wanted, parts)), bundle_lines(knobs))
     plane_lines = round_up(lines, knobs.lanes)
     partials = sum(expr.is_reduction for expr in program.nodes) * parts * planes * plane_lines

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from llvmlite import ir
@@ -11,9 +12,11 @@ from llvmlite import ir
 from schedules.dtypes import DType
 from schedules.lowering.code import BYTE, Code, Pointer
 from schedules.lowering.storage import stored_type
-from schedules.lowering.values import Index, Value, llvm_type, mangled
+from schedules.lowering.values import Index, Value, from_lanes, llvm_type, mangled
 from schedules.schedule import Variant
 from schedules.workload import BROADCAST, CONTIGUOUS, STRIDED, Operand, Program, Workload
+
+_WIDEST_GAP = 4  # in elements: up to this stride, loading the gaps too and dropping them is quickest
 
 
 def nest_parameters(workload: Workload) -> tuple[int, ...]:
@@ -114,22 +117,35 @@ class Run:
 
     def load(self, mask: Value | None = None, align: int = 1) -> Value:
         """Lanes outside the mask read as 0 and touch no memory. The first lane of a `Run` of one exists."""
-        if self.is_contiguous and (mask is None or self.lanes == 1):
+        if mask is not None and self.lanes > 1:
+            zeros = self.pointer.code.constant(0, self.dtype, self.lanes)
+            name, arguments = self._masked("load", "gather", mask, align)
+            return zeros.like(zeros.code.call(name, zeros.raw.type, *arguments, zeros.raw))
+        if self.is_contiguous:
             return self.pointer.load(self.dtype, self.lanes, align)
-        zeros = self.pointer.code.constant(0, self.dtype, self.lanes)
-        name, arguments = self._masked("load", "gather", mask, align)
-        return zeros.like(zeros.code.call(name, zeros.raw.type, *arguments, zeros.raw))
+        if isinstance(self.stride, int) and self.stride <= _WIDEST_GAP * self.dtype.bytes:
+            step = self.stride // self.dtype.bytes
+            picks = range(0, self.lanes * step, step)
+            return self.pointer.load(self.dtype, picks[-1] + 1, align).shuffle(picks)
+        return from_lanes([at.load(self.dtype, 1, min(align, self.dtype.bytes)) for at in self._each_lane()])
 
     def store(self, value: Value, mask: Value | None = None, align: int = 1) -> None:
         value = value.spread(self.lanes)
-        if self.is_contiguous and (mask is None or self.lanes == 1):
-            self.pointer.store(value, align)
-        else:
+        if mask is not None and self.lanes > 1:
             name, arguments = self._masked("store", "scatter", mask, align)
             value.code.call(name, ir.VoidType(), value.raw, *arguments)
+        elif self.is_contiguous:
+            self.pointer.store(value, align)
+        else:
+            for lane, at in enumerate(self._each_lane()):
+                at.store(value.lane(lane), min(align, self.dtype.bytes))
+
+    def _each_lane(self) -> Iterator[Pointer]:
+        """Plain loads and stores beat the gather and scatter instructions, several times over on AMD."""
+        return accumulate([self.stride] * (self.lanes - 1), Pointer.__add__, initial=self.pointer)
 
     def _masked(
-        self, contiguous: str, strided: str, mask: Value | None, align: int
+        self, contiguous: str, strided: str, mask: Value, align: int
     ) -> tuple[str, Sequence[ir.Value]]:
         code, address = self.pointer.code, self.pointer.raw
         space = f"p{address.type.addrspace}"
@@ -139,6 +155,5 @@ class Run:
             offsets = code.constants(range(self.lanes), DType.INT64) * self.stride
             address = code.builder.gep(address, [offsets.raw], source_etype=BYTE)
             address.type = ir.VectorType(self.pointer.raw.type, self.lanes)
-        flags = code.constant(1, DType.BOOL, self.lanes) if mask is None else mask
         name = f"llvm.masked.{verb}.{mangled(self.dtype, self.lanes)}.{space}"
-        return name, (address, llvm_type(DType.INT32)(align), flags.raw)
+        return name, (address, llvm_type(DType.INT32)(align), mask.raw)

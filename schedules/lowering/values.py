@@ -204,10 +204,20 @@ def where(condition: Value, chosen: Value | float, other: Value | float) -> Valu
     return a.like(a.code.builder.select(condition.raw, a.raw, b.raw))
 
 
+def from_lanes(scalars: Sequence[Value]) -> Value:
+    code, dtype = scalars[0].code, scalars[0].dtype
+    raw = literal(llvm_type(dtype, len(scalars)), "poison")
+    for lane, scalar in enumerate(scalars):
+        raw = code.builder.insert_element(raw, scalar.raw, ir.IntType(32)(lane))
+    return Value(code, raw, dtype, len(scalars))
+
+
 def concatenate(parts: Sequence[Value]) -> Value:
     """Join a power-of-two number of equal vectors."""
     if len(parts) == 1:
         return parts[0]
+    if parts[0].lanes == 1:
+        return from_lanes(parts)
     low, high = concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])
     return low.shuffle(range(2 * low.lanes), high)
 
