@@ -9,10 +9,6 @@ _TYPE = r"(?:<\d+ x \w+>|\w+)"
 _POINTER = r"ptr(?: addrspace\((?P<space>\d)\))? (?P<pointer>[%@]\"[^\"]+\")"
 _LOAD = re.compile(rf"= (?P<verb>load) (?P<type>{_TYPE}), {_POINTER}, align (?P<align>\d+)")
 _STORE = re.compile(rf"(?P<verb>store) (?P<type>{_TYPE}) .*, {_POINTER}, align (?P<align>\d+)")
-_LANES = re.compile(
-    r'@"llvm\.masked\.(?P<verb>gather|scatter)\.v(?P<lanes>\d+)[if](?P<bits>\d+)\..*'
-    r'addrspace\(1\)> (?P<pointers>%"[^"]+"), i32 (?P<align>\d+), <\d+ x i1> splat \(i1 true\)'
-)
 _STACK = re.compile(r'(?P<pointer>%"[^"]+") = alloca \[(?P<size>\d+) x i8\]')
 _SHARED = re.compile(r'@"(?P<name>[^"]+)" = .*addrspace\(3\) global \[(?P<size>\d+) x i8\].*')
 _KERNEL = re.compile(r'define ptx_kernel void @"(?P<name>\w+)"\((?P<parameters>.*)\)')
@@ -95,7 +91,7 @@ def retarget(text, triple):
         for name, (returns, parameters, code) in _INTRINSICS.items()
         if name in body
     ]
-    parts = [f'target triple = "{triple}"', re.sub(r'(\.v\d+)p1"', r'\1p0"', body), *stand_ins, *starters]
+    parts = [f'target triple = "{triple}"', body, *stand_ins, *starters]
     return HostModule("\n".join([*parts, *(f"declare {each}" for each in _DECLARATIONS)]), shared)
 
 
@@ -103,15 +99,6 @@ def _instrumented(line, number):
     if found := _LOAD.search(line) or _STORE.search(line):
         check = f"{found['verb']}_{_SPACES[found['space']]}"
         return [_check(check, found["pointer"], _size_bytes(found["type"]), found["align"]), line]
-    if found := _LANES.search(line):
-        check, checks = "load_global" if found["verb"] == "gather" else "store_global", []
-        for lane in range(int(found["lanes"])):
-            pointer = f"%lane.{number}.{lane}"
-            checks.append(
-                f"{pointer} = extractelement <{found['lanes']} x ptr> {found['pointers']}, i32 {lane}"
-            )
-            checks.append(_check(check, pointer, int(found["bits"]) // 8, found["align"]))
-        return [*checks, line]
     if found := _STACK.search(line):
         return [line, f"call void @allow_local(ptr {found['pointer']}, i64 {found['size']})"]
     if found := re.search(r'@"llvm\.nvvm\.([^"]+)"\((\)?)', line):

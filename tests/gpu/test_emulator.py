@@ -74,15 +74,14 @@ def test_too_little_scratch_is_out_of_bounds():
     assert fault_of(replace(schedule, scratch_bytes=schedule.scratch_bytes // 2)) is Fault.OUT_OF_BOUNDS
 
 
-def test_the_last_lane_of_a_gather_is_checked():
+def test_the_last_lane_of_a_strided_load_is_checked():
     x, y = np.ones((4, 64), np.float32)[:, :16:2], np.zeros((4, 8), np.float32)
     (step,) = Case(f.abs, {"x": x}).plan().steps
     config = {"block": 32, "width": 4, "unroll": 1}
     schedule = templates.schedule(step.workload, TARGET, config, specialised=False)
-    text = str(schedule.emit())
-    emulator.run(schedule, [x, y], [], emulator.Kernels(text))
+    emulator.run(schedule, [x, y], [])
     with pytest.raises(KernelError, match="OUT_OF_BOUNDS"):
-        emulator.run(schedule, [x, y], [], emulator.Kernels(text.replace("i64 2, i64 3>", "i64 2, i64 4>")))
+        emulator.run(schedule, [x[:, :-1], y], [])
 
 
 @pytest.mark.parametrize("keep", ["shared", "registers"])
