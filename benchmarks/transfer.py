@@ -44,17 +44,30 @@ CALLS = {
     "sum-columns": ("sum_to", [(1500, 400)], {"shape": (400,)}),
 }
 NEAR, TOP, BATCH = 1.03, 20, 24
+#: Combinations worth listing for each config wanted.
+LISTED = 40
 ONCE = Effort(least_rounds=5, most_rounds=5, seconds=1)
 AGAIN = Effort(least_rounds=21, most_rounds=81, seconds=4)
 
 
 def thinned(space: Space, default: Config, least: int) -> list[Config]:
     """Every legal config, after dropping random values from the longest knobs while `least` remain."""
-    configs, random = list(space), Random(0)
+    random = Random(0)
     spare = {name: [v for v in values if v != default[name]] for name, values in space.knobs.items()}
-    while len(configs) >= 2 * least and any(spare.values()):
+
+    def drop() -> tuple[str, Any]:
         name = max(spare, key=lambda name: len(spare[name]))
-        value = spare[name].pop(random.randrange(len(spare[name])))
+        return name, spare[name].pop(random.randrange(len(spare[name])))
+
+    while math.prod(len(values) + 1 for values in spare.values()) > LISTED * least:
+        drop()
+    kept = {
+        name: [v for v in values if v in (default[name], *spare[name])]
+        for name, values in space.knobs.items()
+    }
+    configs = list(Space(kept, space.valid))
+    while len(configs) >= 2 * least and any(spare.values()):
+        name, value = drop()
         if len(fewer := [config for config in configs if config[name] != value]) >= least:
             configs = fewer
     return configs
@@ -141,9 +154,7 @@ def replay(paths: list[Path], options: argparse.Namespace) -> None:
         rows.append([*facts, *counted, *(f"{n / rival:.2f}" for n in list(medians.values())[3:])])
     header = ["configs", "within 3%", "default / best", *needed, *(f"{n} / rival" for n in list(needed)[3:])]
     print_table(["workload", *header], rows, numeric=header)
-    print(
-        f"Median trials to come within 3%. Rival: the better of random and tpe, {options.trials} at most."
-    )
+    print(f"Median trials to come within 3%. Rival: the better of random and tpe, {options.trials} at most.")
     if options.plot:
         counts = np.arange(1, options.trials + 1)
         curves = {name: np.array(own)[..., None] <= counts for name, own in needed.items()}
@@ -155,7 +166,7 @@ def main() -> None:
     parser.add_argument("action", choices=("measure", "replay"))
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=CALLS, default=list(CALLS))
-    parser.add_argument("--configs", type=int, default=600, help="the fewest to measure of each workload")
+    parser.add_argument("--configs", type=int, default=800, help="the fewest to measure of each workload")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--trials", type=int, default=200, help="when to give a search up")
     parser.add_argument("--logs", type=Path, default=store.SHIPPED_LOGS, help="a folder to transfer from")
