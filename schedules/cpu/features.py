@@ -16,7 +16,7 @@ from schedules.features import PAGE_BYTES, Features, of_knobs, of_workload
 from schedules.passes import slot_count
 from schedules.space import Config
 from schedules.target import CpuTarget
-from schedules.workload import COLUMNS, ROWS, Workload
+from schedules.workload import Workload
 
 _CALL_SECONDS, _POOL_SECONDS, _CLAIM_SECONDS = 1.5e-7, 6e-7, 3e-8
 _INSTRUCTION_SECONDS = 1.5e-10
@@ -39,12 +39,12 @@ _TORN_LINE_SECONDS = 5e-9
 def features(workload: Workload, target: CpuTarget, config: Config) -> Features:
     knobs, tasks = split_config(config)
     tiles = tiling(workload, knobs, tasks)
-    length, lines = max(workload.extents[knobs.axis], 1), workload.extents[ROWS + COLUMNS - knobs.axis]
+    length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
     count = task_count(workload, tiles)
     threads = min(tasks.threads, count)
     grain = max(1, count // (threads * tasks.shares))
     claims = ceil_div(count, grain)
-    task_share = min(tiles.block, lines) * min(tiles.part, length) / max(workload.elements, 1)
+    task_share = min(tiles.block, lines) * min(tiles.part, length) / workload.elements
     busiest = min(1, ceil_div(claims, threads) * grain * task_share)
     launches = len(knobs.passes(workload.program)) if tiles.parts > 1 else 1
 
@@ -75,7 +75,7 @@ def _computing(
     workload: Workload, target: CpuTarget, knobs: CodeKnobs, tiles: Tiling[int], known: Features
 ) -> Features:
     sequence, along = knobs.passes(workload.program), knobs.walk == "along"
-    length, lines = max(workload.extents[knobs.axis], 1), workload.extents[ROWS + COLUMNS - knobs.axis]
+    length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
     planes, reductions, part = known["planes"], known["reductions"], known["part"]
     bundle, step = bundle_lines(knobs), step_length(workload, knobs)
     elements = planes * lines * length
@@ -128,7 +128,7 @@ def _memory(
         )
 
     part, item_bytes, alignment = known["part"], known["item_bytes"], known["row_alignment"]
-    abreast = min(bundle_lines(knobs), workload.extents[ROWS + COLUMNS - knobs.axis])
+    abreast = min(bundle_lines(knobs), workload.extents[knobs.other_axis])
     run_bytes = item_bytes * {"along": part, "down": abreast}.get(knobs.walk, part * abreast)
     thread_bytes = known["bytes_moved"] * known["busiest_share"]
     thread_elements = known["elements"] * known["busiest_share"]
