@@ -17,7 +17,7 @@ from schedules.target import Target
 from schedules.workload import Workload
 
 #: How much faster than the default a config must look to replace it: the likeliest of many is a lucky one.
-_MARGIN, _MARGIN_ELSEWHERE = 1.02, 1.1
+_MARGIN, _MARGIN_ELSEWHERE = 1.05, 1.1
 #: What suits one number of cores says little of another, so on other hardware these stay the default's.
 _HELD_ELSEWHERE = ("threads", "shares", "parts")
 

@@ -25,7 +25,7 @@ from schedules.schedule import Schedule, Variant
 
 LIMIT_BYTES = 128 << 20
 
-Kind = Literal["kernel", "runtime"]
+Kind = Literal["kernel", "runtime", "prediction"]
 
 #: How many entries this process has compiled rather than found.
 compiles: Counter[Kind] = Counter()

@@ -23,6 +23,8 @@ _INSTRUCTION_SECONDS = 1.5e-10
 #: In vector instructions' worth of time: counting and loading mostly run beside the arithmetic.
 _LOOP_INSTRUCTIONS, _TASK_INSTRUCTIONS, _FOLD_INSTRUCTIONS, _LINE_INSTRUCTIONS = 0.25, 40, 6, 2
 _ACCESS_INSTRUCTIONS, _SPILL_INSTRUCTIONS = 0.25, 1
+#: For each lane of a strided load or store.
+_GATHER_ACCESSES = 3
 #: The wait for a reduction's last step, which independent vectors share.
 _WAIT_INSTRUCTIONS = 2
 #: For one core, from its L1, its L2, the L3 and memory.
@@ -88,7 +90,8 @@ def _computing(
 
     unrolled, slots = max(unrolled_vectors(workload, knobs), 1), slot_count(sequence)
     live = unrolled * (max(known["streams"] - 1, 1) if knobs.resident else 1) + knobs.tracks * reductions
-    accesses = slots + known["gathers"] * knobs.lanes + known["streams"] * (1 + bool(knobs.prefetch))
+    gathered = knobs.lanes * known["streams" if knobs.walk == "across" else "gathers"]
+    accesses = slots + gathered * _GATHER_ACCESSES + known["streams"] * (1 + bool(knobs.prefetch))
     cost = max(sum(one.cost for one in sequence), 1) + accesses * _ACCESS_INSTRUCTIONS
     spills = max(0, 1 - target.isa.vector_registers / live) * len(sequence) * _SPILL_INSTRUCTIONS
     turn = len(sequence) * _LOOP_INSTRUCTIONS + reductions * _WAIT_INSTRUCTIONS
