@@ -6,15 +6,17 @@ Results are saved case by case. A second run with the same `--results` times onl
 from __future__ import annotations
 
 import argparse
-import importlib
 import json
 import re
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import autotune
 from autotune.cli import cases
@@ -25,9 +27,36 @@ from autotune.measure.contest import contest
 OURS = ("tuned", "default")
 
 
+def traced(formula: peers.Formula, arrays: Sequence[Any], device: str) -> tuple[Any, list[Any]]:
+    """PyTorch's plain operators as a module, with none of the formula's closures to guard; and its inputs."""
+    library, tensors = peers.pytorch(formula, arrays, device).args
+    return make_fx(lambda *inputs: formula(library, inputs), tracing_mode="fake")(*tensors), tensors
+
+
+def torch_compile(formula: peers.Formula, arrays: Sequence[Any], device: str) -> Callable[[], object]:
+    module, tensors = traced(formula, arrays, device)
+    torch.compiler.reset()
+    return partial(torch.compile(module.forward, dynamic=False), *tensors)
+
+
+def onnx_runtime(formula: peers.Formula, arrays: Sequence[Any], device: str) -> Callable[[], object]:
+    import onnxruntime
+
+    module, tensors = traced(formula, arrays, device)
+    model = torch.onnx.export(module.eval(), tuple(tensors), opset_version=20, verbose=False).model_proto
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "1000")  # then leave the cores free
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    binding = session.io_binding()
+    for declared, array in zip(session.get_inputs(), arrays, strict=True):
+        binding.bind_cpu_input(declared.name, array)
+    binding.bind_output(session.get_outputs()[0].name)
+    return partial(session.run_with_iobinding, binding)
+
+
 def copy(size_bytes: int, device: str) -> Callable[[], object]:
     """Reads half of the bytes and writes the other half."""
-    torch = importlib.import_module("torch")
     source, target = (torch.randn(size_bytes // 8, device=device) for _ in range(2))
     return partial(target.copy_, source)
 
@@ -36,7 +65,9 @@ def measure(case: cases.Case, log: Path, trials: int) -> dict[str, Any]:
     start, device = time.perf_counter(), case.call.device
     autotune.tune(case.operator, *case.arrays, **case.keywords, trials=trials, log=log)
     tuning_seconds = time.perf_counter() - start
-    libraries = peers.installed(device) | {"torch.compile": partial(peers.pytorch, compiled=True)}
+    libraries = peers.installed(device) | {"torch.compile": torch_compile}
+    if device == "cpu":
+        libraries["ONNX Runtime"] = onnx_runtime
     calls, skipped = contenders(case, log, libraries)
     size_bytes = sum(step.workload.bytes_moved for step in case.call.plan.steps)
     seconds = contest(calls | {"copy": copy(size_bytes, device)}, device)
@@ -67,6 +98,24 @@ def table(results: Mapping[str, Mapping[str, Any]]) -> str:
     return "\n".join(lines)
 
 
+def plot(results: Mapping[str, Mapping[str, Any]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    labels = sorted(results, key=lambda label: speedup(results[label], "tuned"))
+    figure = Figure((7, 1.2 + 0.22 * len(labels)), layout="constrained")
+    axes = figure.subplots()
+    for name, marker, color in (("copy", "|", "0.4"), ("default", "x", "C1"), ("tuned", "o", "C0")):
+        speedups = [speedup(results[label], name) for label in labels]
+        axes.plot(speedups, [label.rpartition("/")[2] for label in labels], marker, color=color, label=name)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set(xlabel="speed-up over the fastest library", ylim=(-1, len(labels)))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", type=Path, help="a workloads file")
@@ -76,6 +125,7 @@ def main() -> None:
     parser.add_argument(
         "--results", type=Path, required=True, help="a JSON file; the tuning log goes beside it"
     )
+    parser.add_argument("--plot", type=Path, help="an image to draw")
     options = parser.parse_args()
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
     for case in cases.from_file(options.cases, options.device):
@@ -86,6 +136,8 @@ def main() -> None:
             draft.replace(options.results)
             print(f"{case.name}: {speedup(results[case.name], 'tuned'):.2f}x", flush=True)
     print(table(results))
+    if options.plot:
+        plot(results, options.plot)
 
 
 if __name__ == "__main__":

@@ -136,9 +136,8 @@ def main() -> None:
         for trait in enumerate(("all", *case.traits)):
             by_trait[trait].append(speedup)
     for (_, name), speedups in sorted(by_trait.items(), reverse=True):
-        print(
-            f"{statistics.geometric_mean(speedups):5.2f}x, worst {min(speedups):5.2f}x, of {len(speedups):3}: {name}"
-        )
+        mean = statistics.geometric_mean(speedups)
+        print(f"{mean:5.2f}x, worst {min(speedups):5.2f}x, of {len(speedups):3}: {name}")
     print(*(line for _, line in itertools.islice(sorted(found), options.worst)), sep="\n")
 
 

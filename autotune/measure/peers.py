@@ -137,9 +137,7 @@ def _cupy(formula: Formula, arrays: Sequence[NDArray[Any]], device: str) -> Call
     return partial(formula, _scipy_library(cupy, special), list(map(cupy.asarray, arrays)))
 
 
-def pytorch(
-    formula: Formula, arrays: Sequence[NDArray[Any]], device: str, compiled: bool = False
-) -> Callable[[], object]:
+def pytorch(formula: Formula, arrays: Sequence[NDArray[Any]], device: str) -> partial[object]:
     torch = importlib.import_module("torch")
 
     def tensor(array: NDArray[Any]) -> Any:
@@ -165,14 +163,7 @@ def pytorch(
         **{name: getattr(torch.nn.functional, name) for name in ("gelu", "silu")},
         **{"max": torch.amax, "min": torch.amin, "power": torch.pow},
     )
-    tensors = [tensor(array).to(device) for array in arrays]
-    if not compiled:
-        return partial(formula, library, tensors)
-    # Tracing first leaves torch.compile the plain operators, with none of these closures to guard.
-    tracing = importlib.import_module("torch.fx.experimental.proxy_tensor")
-    graph = tracing.make_fx(lambda *inputs: formula(library, inputs), tracing_mode="fake")(*tensors)
-    torch.compiler.reset()
-    return partial(torch.compile(graph.forward, dynamic=False), *tensors)
+    return partial(formula, library, [tensor(array).to(device) for array in arrays])
 
 
 def _jax(formula: Formula, arrays: Sequence[NDArray[Any]], device: str) -> Callable[[], object]:
