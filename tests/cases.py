@@ -234,7 +234,7 @@ def draw_case(draw, family):
 
 
 def check(seed, target, runner, suits=lambda config: True):
-    """Run one random case, kernel by kernel, under configs that suit the runner."""
+    """Run one random case, kernel by kernel, under configs that suit where there are any."""
     draw = Draw(seed)
     case = draw_case(draw, FAMILIES[seed % len(FAMILIES)])
     planned = case.plan()
@@ -249,7 +249,8 @@ def check(seed, target, runner, suits=lambda config: True):
         workload = step.workload
         space, default = templates.space(workload, target), templates.default(workload, target)
         assert default in space, f"the default {default} is not legal for {workload}"
-        config = default if draw.chance(0.25) else next(filter(suits, space.sample(8, draw.random)), default)
+        drawn = space.sample(40, draw.random)
+        config = default if draw.chance(0.2) and suits(default) else next(filter(suits, drawn), drawn[0])
         views = [_view(homes[b.home][b.key], workload, number) for number, b in enumerate(step.buffers)]
         scalars = [case.arguments[s] if isinstance(s, str) else s for s in step.scalars]
         shared = [

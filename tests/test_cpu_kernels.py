@@ -3,11 +3,14 @@
 import os
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from scipy import special
 
 from autotune.runtime import cpu
 from autotune.runtime.host import cpu_target, named_target
 from schedules import templates
+from schedules.graph import functions
 from schedules.lowering import compiler
 from tests import cases
 
@@ -20,9 +23,32 @@ OLDER = {"avx512": ["haswell"], "avx2": [], "sse": [], "neon": []}[HOST.isa.fami
 TARGETS = [replace(target, threads=4) for target in (HOST, *map(named_target, OLDER))]
 
 
+#: Even sampling seldom draws these, as few shapes allow them.
+RARE = [
+    lambda config: config["parts"] > 1,
+    lambda config: config["parts"] > 1 and config["keep"] != "none",
+    lambda config: config["walk"] in ("packed", "across"),
+    lambda config: config["keep"] == "registers",
+]
+
+
 @pytest.mark.parametrize("seed", range(CASES))
 def test_a_random_call_meets_the_contract(seed):
-    cases.check(seed, TARGETS[seed % len(TARGETS)], lambda *arguments: cpu.bind(*arguments)())
+    target, preferred = TARGETS[seed % len(TARGETS)], RARE[seed % 7 : seed % 7 + 1]
+    cases.check(seed, target, lambda *arguments: cpu.bind(*arguments)(), *preferred)
+
+
+@pytest.mark.parametrize("keep", ["none", "costly", "all"])
+@pytest.mark.parametrize("shares", [1, 4])
+def test_few_long_rows_are_cut_into_parts(keep, shares):
+    x = np.random.default_rng(0).normal(size=(4, 9001))
+    (step,) = cases.Case(functions.softmax, {"x": x}).plan().steps
+    config = templates.default(step.workload, TARGETS[0])
+    config |= {"keep": keep, "threads": 4, "shares": shares, "parts": 4, "tracks": 1}
+    assert config in templates.space(step.workload, TARGETS[0])
+    y = np.empty_like(x)
+    cpu.bind(templates.schedule(step.workload, TARGETS[0], config, specialised=True), [x, y], [1.0])()
+    np.testing.assert_allclose(y, special.softmax(x, -1), 1e-14)
 
 
 @pytest.mark.parametrize("seed", range(2 * len(cases.FAMILIES)))

@@ -54,6 +54,8 @@ def tiling(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> Tiling[int
     part = round_up(ceil_div(length, parts), step)
     parts = ceil_div(length, part)
     block = round_up(ceil_div(lines, ceil_div(wanted, parts)), bundle_lines(knobs))
+    if parts > 1 and slot_count(knobs.passes(program)):
+        block = bundle_lines(knobs)  # a task's buffers hold one bundle from phase to phase
     plane_lines = round_up(lines, knobs.lanes)
     partials = sum(expr.is_reduction for expr in program.nodes) * parts * planes * plane_lines
     return Tiling(

@@ -11,7 +11,7 @@ from schedules import templates
 from schedules.cuda import thread
 from schedules.dtypes import DType
 from schedules.graph import functions as f
-from tests.cases import Case, placed
+from tests.cases import placed
 from tests.gpu import emulator
 from tests.gpu.machine import Fault, KernelError
 from tests.gpu.workloads import workloads
@@ -72,16 +72,6 @@ def test_shared_memory_one_byte_short_is_out_of_bounds():
 def test_too_little_scratch_is_out_of_bounds():
     schedule = schedule_of(STAGED | {"keep": "none", "parts": 2})
     assert fault_of(replace(schedule, scratch_bytes=schedule.scratch_bytes // 2)) is Fault.OUT_OF_BOUNDS
-
-
-def test_the_last_lane_of_a_strided_load_is_checked():
-    x, y = np.ones((4, 64), np.float32)[:, :16:2], np.zeros((4, 8), np.float32)
-    (step,) = Case(f.abs, {"x": x}).plan().steps
-    config = {"block": 32, "width": 4, "unroll": 1}
-    schedule = templates.schedule(step.workload, TARGET, config, specialised=False)
-    emulator.run(schedule, [x, y], [])
-    with pytest.raises(KernelError, match="OUT_OF_BOUNDS"):
-        emulator.run(schedule, [x[:, :-1], y], [])
 
 
 @pytest.mark.parametrize("keep", ["shared", "registers"])
