@@ -19,7 +19,7 @@ _OPENING_TRIALS = 6
 _OPENING_TRIALS_WITH_PRIOR = 3
 #: Candidates kept from trial to trial, and drawn afresh for each pick from the whole space.
 _POOL, _FRESH = 512, 64
-#: Past this many candidates that were never measured, all but the pool are forgotten, to bound memory.
+#: Past this many candidates, all but the pool are forgotten, to bound memory.
 _REMEMBERED = 12_000
 #: Draws allowed for each legal point wanted, which bounds a trial's cost where few are legal.
 _EFFORT = 12
@@ -65,7 +65,7 @@ class _Guide:
     def fit(self, boldness: float) -> None:
         self._boldness = boldness
         seconds = self.ledger.seconds
-        if len(self.candidates.points) > _REMEMBERED + len(seconds):
+        if len(self.candidates.points) > max(_REMEMBERED, 2 * len(seconds)):
             self.pool = self.candidates.keep_only(self.pool)
         trials = self.candidates[self.candidates.rows(seconds)]
         self.model = Surrogate.fit(trials, speeds(list(seconds.values())), self.ledger.random, self.model)

@@ -12,6 +12,9 @@ from schedules.space import Config, Point, Space
 Features = Callable[[Config], Mapping[str, float]]
 Prior = Callable[[Sequence[Config]], ArrayLike]
 
+#: Each new draw has to be remembered, so after this many a long search goes back over them.
+_MOST_DRAWN = 16_000
+
 
 class Ledger:
     def __init__(self, space: Space, seed: int | None) -> None:
@@ -28,7 +31,9 @@ class Ledger:
         return point not in self.taken and self.space.allows(point)
 
     def draw(self, count: int, effort: int) -> list[Point]:
-        """Up to `count` random legal points never drawn before, out of `effort` attempts at most."""
+        """Up to `count` random legal points, out of `effort` attempts at most."""
+        if len(self._drawn) >= _MOST_DRAWN:
+            return [self._drawn[n] for n in self.random.integers(len(self._drawn), size=count)]
         points: list[Point] = []
         for _, point in zip(range(effort), self._draws, strict=False):
             if point is not None:
