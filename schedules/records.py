@@ -192,7 +192,5 @@ def workload_from_json(data: Any) -> Workload:
     program = Program(data["kind"], operands[: len(inputs)], operands[len(inputs) :], results)
     _check_program(program)
 
-    least = [0 if axis == program.reduced_axis else 1 for axis in range(-len(extents), 0)]
-    holds = all(low <= n < 2**63 for low, n in zip(least, extents, strict=True))
-    _expect(holds and math.prod(extents) < 2**63, "positive extents that fit in 64 bits", extents)
+    _expect(min(extents) > 0 and math.prod(extents) < 2**63, "positive extents that fit in 64 bits", extents)
     return Workload(program, tuple(extents), strides)
