@@ -78,7 +78,10 @@ def widest_bytes(program: Program) -> int:
 
 
 @lru_cache(maxsize=1024)
-def passes(program: Program, axis: int, online: bool = False, keep: Keep = "none") -> tuple[Pass, ...]:
+def passes(
+    program: Program, axis: int, online: bool = False, keep: Keep = "none", overlap: bool = False
+) -> tuple[Pass, ...]:
+    """With `overlap` the passes will run at once, on different lines, so that none may reuse a slot."""
     along = moving(program, axis)
     on_hand: set[Expr] = set()
     found: list[Pass] = []
@@ -98,7 +101,7 @@ def passes(program: Program, axis: int, online: bool = False, keep: Keep = "none
         recalls.append([expr for expr in reached if expr in on_hand])
         offers.append([expr for expr in body if expr not in provisional and _worth_keeping(expr, keep)])
         on_hand.update(offers[-1])
-    return _with_slots(found, offers, recalls)
+    return _with_slots(found, offers, recalls, overlap)
 
 
 def slot_count(sequence: tuple[Pass, ...]) -> int:
@@ -130,14 +133,14 @@ def _worth_keeping(expr: Expr, keep: Keep) -> bool:
 
 
 def _with_slots(
-    sequence: list[Pass], offers: list[list[Expr]], recalls: list[list[Expr]]
+    sequence: list[Pass], offers: list[list[Expr]], recalls: list[list[Expr]], overlap: bool
 ) -> tuple[Pass, ...]:
     """Give each kept value a slot. A pass reads before it writes, so it may reuse one that it reads last."""
     slots: dict[Expr, int] = {}
     for number, one in enumerate(sequence):
         recalled = tuple((expr, slots[expr]) for expr in recalls[number])
         needed = {expr for later in recalls[number + 1 :] for expr in later}
-        slots = {expr: slot for expr, slot in slots.items() if expr in needed}
+        slots = {expr: slot for expr, slot in slots.items() if overlap or expr in needed}
         new = [expr for expr in offers[number] if expr in needed]
         for expr in new:
             slots[expr] = next(slot for slot in count() if slot not in slots.values())

@@ -29,6 +29,7 @@ RARE = [
     lambda config: config["parts"] > 1 and config["keep"] != "none",
     lambda config: config["walk"] in ("packed", "across"),
     lambda config: config["keep"] == "registers",
+    lambda config: config["overlap"] and config["keep"] != "none",
 ]
 
 

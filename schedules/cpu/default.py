@@ -33,6 +33,7 @@ def default(workload: Workload, target: CpuTarget) -> Config:
         "unroll": 1,
         "keep": "none",
         "online": False,
+        "overlap": False,
         "prefetch": 1024 if beyond_l2 else 0,
         "store": "plain",
         "threads": threads,

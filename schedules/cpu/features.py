@@ -67,6 +67,7 @@ def features(workload: Workload, target: CpuTarget, config: Config) -> Features:
     pool_seconds = (threads > 1) * launches * (_POOL_SECONDS + claims / threads * _CLAIM_SECONDS)
     seconds = _CALL_SECONDS + pool_seconds + math.hypot(row["compute_seconds"], row["memory_seconds"])
     return row | {
+        "fill_share": knobs.overlap * (row["passes"] - 1) * knobs.tracks / min(tiles.block, lines),
         "compute_over_memory": row["compute_seconds"] / row["memory_seconds"],
         "pool_share": pool_seconds / seconds,
         "estimated_seconds": seconds,
@@ -88,7 +89,9 @@ def _computing(
     else:
         vectors = planes * length * ceil_div(lines, knobs.lanes)
 
-    unrolled, slots = max(unrolled_vectors(workload, knobs), 1), slot_count(sequence)
+    unrolled, slots = unrolled_vectors(workload, knobs), slot_count(sequence)
+    if knobs.overlap:
+        vectors *= 1 + (len(sequence) - 1) * knobs.tracks / min(tiles.block, lines)
     live = unrolled * (max(known["streams"] - 1, 1) if knobs.resident else 1) + knobs.tracks * reductions
     gathered = knobs.lanes * known["streams" if knobs.walk == "across" else "gathers"]
     accesses = slots + gathered * _GATHER_ACCESSES + known["streams"] * (1 + bool(knobs.prefetch))

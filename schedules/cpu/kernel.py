@@ -11,7 +11,7 @@ from itertools import count
 
 from llvmlite import ir
 
-from schedules.cpu import columns, packed, rows
+from schedules.cpu import columns, packed, pipeline, rows
 from schedules.cpu.access import Span
 from schedules.cpu.knobs import Shape
 from schedules.cpu.task import Task
@@ -68,6 +68,8 @@ def _emit_phase(code: Code, variant: Variant[Shape], phase: Phase) -> None:
             split = Split(phase.number, part, frame.scratch, tiles.parts, tiles.line_count, every_part)
         buffer = [buffers + slot * tiles.slot_bytes for slot in range(slots)]
         sweep = Sweep(frame, knobs.axis, passes, constants, knobs.resident, buffer, split)
+        if knobs.overlap:
+            pipeline.run(sweep, task)
         for bundle in _BUNDLES[knobs.walk](task):
             sweep.run(bundle)
     if knobs.store == "stream":

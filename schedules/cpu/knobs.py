@@ -30,6 +30,9 @@ class CodeKnobs:
     keep: Keep | Literal["registers"]
     #: Find the peak and the sum of exponentials in one pass, for an extra exponential a step.
     online: bool
+    #: Run all passes in one loop, each on the rows that the pass before it has just left, so that one
+    #: loads and another stores while a third computes. A task spends a few rows filling and draining.
+    overlap: bool
     #: How many bytes ahead to prefetch, or 0.
     prefetch: int
     #: "prefetch" asks for the output's cache lines early. "stream" writes round the cache, which saves
@@ -50,7 +53,9 @@ class CodeKnobs:
         return self.keep == "registers"
 
     def passes(self, program: Program) -> tuple[Pass, ...]:
-        return passes(program, self.axis, self.online, "none" if self.keep == "registers" else self.keep)
+        return passes(
+            program, self.axis, self.online, "none" if self.keep == "registers" else self.keep, self.overlap
+        )
 
 
 @dataclass(frozen=True)

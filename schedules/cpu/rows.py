@@ -17,8 +17,9 @@ from schedules.workload import COLUMNS, ROWS
 def bundles(task: Task) -> Iterator[Rows]:
     code, height, (first, last) = task.frame.code, task.knobs.tracks, task.lines
     leftover = last - (last - first) % height
-    for row in code.range(first, leftover, height):
-        yield Rows(task, row, height)
+    if not task.knobs.overlap:  # or else the pipeline has taken the whole bundles
+        for row in code.range(first, leftover, height):
+            yield Rows(task, row, height)
     if height > 1:
         for row in code.range(leftover, last):
             yield Rows(task, row, 1)

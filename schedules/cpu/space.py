@@ -11,6 +11,7 @@ from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
 from schedules.cpu.kernel import MOST_PARTS, emit
 from schedules.cpu.knobs import CodeKnobs, Shape, TaskKnobs
 from schedules.cpu.packed import group
+from schedules.cpu.pipeline import can_overlap
 from schedules.cpu.tiling import bundle_lines, scratch_bytes, step_length, task_count, tiling
 from schedules.lowering.cascade import RUN_STEPS, most_steps
 from schedules.lowering.frame import nest_parameters
@@ -69,6 +70,7 @@ def space(workload: Workload, target: CpuTarget) -> Space:
         "unroll": [1, 2, 3, 4, 6, 8],
         "keep": keeps,
         "online": [False, True] if any(follows_peak(program, expr) for expr in program.nodes) else [False],
+        "overlap": [False, True] if program.kind == "rows" else [False],
         "prefetch": [0, 256, 1024, 2048, 4096, 8192],
         "store": ["plain", "prefetch"] + ["stream"] * (target.isa.family != "neon"),
         "threads": sorted({*powers_of_two(1, target.threads), target.threads}),
@@ -112,6 +114,7 @@ def _is_legal(workload: Workload, config: Config) -> bool:
         and program.kind == "columns"
         and step > 2 * RUN_STEPS,  # leftovers add one by one
         knobs.walk == "across" and knobs.store == "stream",
+        knobs.overlap and not (knobs.walk == "along" and tasks.parts == 1 and can_overlap(knobs, sequence)),
         knobs.store == "prefetch" and not knobs.prefetch,
         tasks.threads == 1 and tasks.shares > 1 and knobs.walk != "down",
         tasks.parts > 1 and not _may_split(workload, knobs, tasks, keeps),

@@ -12,6 +12,7 @@ from schedules.lowering.elements import maximum, minimum
 from schedules.lowering.maths import FUNCTIONS
 from schedules.lowering.site import Known, Site
 from schedules.lowering.values import Value, where
+from schedules.passes import Pass
 
 T = TypeVar("T")
 
@@ -41,9 +42,14 @@ _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
 
 
 class Reducer:
-    def __init__(self, code: Code, reductions: tuple[Expr, ...], uniform: Known) -> None:
-        self.code, self.reductions, self._uniform = code, reductions, uniform
-        self._followers = [r for r in reductions if r.op in FOLLOWERS and r.args[1] in reductions]
+    """It takes the reductions of one pass, or of several that run side by side on different lines."""
+
+    def __init__(self, code: Code, passes: Sequence[Pass], uniform: Known) -> None:
+        self.code, self._uniform = code, uniform
+        self.reductions = [r for one in passes for r in one.reductions]
+        self._followers = [
+            r for one in passes for r in one.reductions if r.op in FOLLOWERS and r.args[1] in one.reductions
+        ]
 
     @property
     def rounds(self) -> bool:
@@ -52,6 +58,10 @@ class Reducer:
 
     def start(self, lanes: int) -> State:
         return {r: self.code.constant(identity(r.op, r.dtype), r.dtype, lanes) for r in self.reductions}
+
+    def own(self, state: State) -> State:
+        """Its part of a state that other reducers share."""
+        return {r: state[r] for r in self.reductions}
 
     def step(self, state: State | None, block: Sequence[Site], lanes: int) -> State:
         """Take in a block of sites. With no state yet, nothing is spent on adding to zero."""

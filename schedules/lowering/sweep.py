@@ -6,7 +6,7 @@ A template decides which lines go together and how their elements fall into vect
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -110,29 +110,30 @@ class Sweep:
     split: Split | None = None
 
     def run(self, bundle: Bundle) -> None:
-        code, program, split = self.frame.code, self.frame.program, self.split
+        split = self.split
         lines = [Site(self.frame, access, self.uniform) for access, _ in bundle.lines]
         held: dict[Segment, list[list[Site]]] = {}
-        outputs = range(len(program.outputs))
         for number, current in enumerate(self.passes):
-            reducer = Reducer(code, current.reductions, self.uniform)
+            reducer = Reducer(self.frame.code, [current], self.uniform)
             if split is not None and number < split.phase:
                 states = self._merge_parts(bundle, reducer, split)
             else:
-                shared = bundle.share([line.values(current.shared) for line in lines])
-                walker = _Walker(self, current, shared, held)
+                walker = Walker(self, current, bundle, lines, held)
                 if not current.reductions:
-                    walker.write(bundle, [n for n in outputs if program.outputs[n].moves(self.axis)])
+                    walker.write_all()
                     break
-                states = bundle.combine(reducer, walker.reduce(bundle, reducer))
+                states = bundle.combine(reducer, fold(reducer, bundle, walker.tracks, walker.step))
                 if split is not None:
                     self._store_part(bundle, states, split)
                     return
             for line, state in zip(lines, states, strict=True):
                 line.known |= state
-        if per_line := [n for n in outputs if not program.outputs[n].moves(self.axis)]:
-            with code.when(split is None or code.index(split.part).equals(0)):
-                write(lines, per_line)
+        with self.frame.code.when(split is None or self.frame.code.index(split.part).equals(0)):
+            write(lines, self.outputs(moving=False))
+
+    def outputs(self, *, moving: bool) -> list[int]:
+        """Those with an element for each of a line's, or else those with one for the whole line."""
+        return [n for n, output in enumerate(self.frame.program.outputs) if output.moves(self.axis) == moving]
 
     def _partial(self, split: Split, reduction: Expr, part: Index, line: Index) -> Pointer:
         array = [expr for expr in self.frame.program.nodes if expr.is_reduction].index(reduction)
@@ -164,56 +165,72 @@ class Sweep:
         return bundle.combine(reducer, states) if split.shared else states
 
 
-@dataclass(frozen=True)
-class _Walker:
-    """One pass along one bundle."""
+#: Takes each track's state, if it has one yet, one step on: to a position in a numbered segment.
+Advance = Callable[[Sequence[State | None], int, Index], list[State]]
 
-    sweep: Sweep
-    current: Pass
-    shared: Sequence[Known]
-    held: dict[Segment, list[list[Site]]]
 
-    def reduce(self, bundle: Bundle, reducer: Reducer) -> list[State]:
-        def advance(states: Sequence[State | None], segment: Segment, position: Index) -> list[State]:
-            return [
-                reducer.step(state, block, bundle.lanes) if block else state or reducer.start(bundle.lanes)
-                for state, block in zip(states, self._sites(segment, position), strict=True)
-            ]
+def fold(reducer: Reducer, bundle: Bundle, tracks: int, advance: Advance) -> list[State]:
+    """Advance through every step of a bundle."""
+    states: Sequence[State | None] = [None] * tracks
+    for number, segment in enumerate(bundle.segments):
+        if segment.is_straight:
+            for position in reducer.code.range(segment.start, segment.stop, segment.step):
+                states = advance(states, number, position)
+        else:
+            begun = [state or reducer.start(bundle.lanes) for state in states]
+            states = accumulate(reducer, begun, segment, lambda now, at, n=number: advance(now, n, at))  # type: ignore[misc]
+    return [state or reducer.start(bundle.lanes) for state in states]
 
-        states: Sequence[State | None] = [None] * len(self.shared)
-        for segment in bundle.segments:
-            if segment.is_straight:
-                for position in self._positions(segment):
-                    states = advance(states, segment, position)
-            else:
-                begun = [state or reducer.start(bundle.lanes) for state in states]
-                states = accumulate(reducer, begun, segment, lambda now, at, s=segment: advance(now, s, at))  # type: ignore[misc]
-        return [state or reducer.start(bundle.lanes) for state in states]
 
-    def write(self, bundle: Bundle, outputs: list[int]) -> None:
-        for segment in bundle.segments:
-            for position in self._positions(segment):
-                write((site for block in self._sites(segment, position) for site in block), outputs)
+class Walker:
+    """One pass along one bundle. `held` has the sites that stay in registers, by their segment."""
 
-    def _positions(self, segment: Segment) -> Iterator[Index]:
-        return self.sweep.frame.code.range(segment.start, segment.stop, segment.step)
+    def __init__(
+        self,
+        sweep: Sweep,
+        current: Pass,
+        bundle: Bundle,
+        lines: Sequence[Site],
+        held: dict[Segment, list[list[Site]]],
+    ) -> None:
+        self._sweep, self._current, self._bundle, self._held = sweep, current, bundle, held
+        self._reducer = Reducer(sweep.frame.code, [current], sweep.uniform)
+        self._shared = bundle.share([line.values(current.shared) for line in lines])
+        self.tracks = len(self._shared)
 
-    def _sites(self, segment: Segment, position: Index) -> list[list[Site]]:
-        if segment in self.held:
-            for block, known in zip(self.held[segment], self.shared, strict=True):
+    def step(self, states: Sequence[State | None], segment: int, position: Index) -> list[State]:
+        reducer, lanes = self._reducer, self._bundle.lanes
+        return [
+            reducer.step(state, block, lanes) if block else reducer.own(state or reducer.start(lanes))
+            for state, block in zip(states, self._sites(segment, position), strict=True)
+        ]
+
+    def write(self, segment: int, position: Index) -> None:
+        sites = (site for block in self._sites(segment, position) for site in block)
+        write(sites, self._sweep.outputs(moving=True))
+
+    def write_all(self) -> None:
+        for number, segment in enumerate(self._bundle.segments):
+            for position in self._sweep.frame.code.range(segment.start, segment.stop, segment.step):
+                self.write(number, position)
+
+    def _sites(self, number: int, position: Index) -> list[list[Site]]:
+        segment = self._bundle.segments[number]
+        if segment in self._held:
+            for block, known in zip(self._held[segment], self._shared, strict=True):
                 for site in block:
                     site.known |= known
-            return self.held[segment]
-        tracks = zip(segment.blocks(position, self.current), self.shared, strict=True)
+            return self._held[segment]
+        tracks = zip(segment.blocks(position, self._current), self._shared, strict=True)
         sites = [[self._site(access, offset, known) for access, offset in block] for block, known in tracks]
-        if self.sweep.resident:
-            self.held[segment] = sites
+        if self._sweep.resident:
+            self._held[segment] = sites
         return sites
 
     def _site(self, access: Access, offset: Index, known: Known) -> Site:
-        site, slots = Site(self.sweep.frame, access, known), self.sweep.buffer
-        for expr, slot in self.current.recalled:
+        site, slots = Site(self._sweep.frame, access, known), self._sweep.buffer
+        for expr, slot in self._current.recalled:
             site.known[expr] = (slots[slot] + offset).load(expr.dtype, access.lanes)
-        for expr, slot in self.current.kept:
+        for expr, slot in self._current.kept:
             (slots[slot] + offset).store(site[expr].spread(access.lanes))
         return site
