@@ -103,7 +103,7 @@ def activation(op: str, x: Interval) -> Interval:
 
     def evaluate(values: Values) -> Values:
         values = np.maximum(values, limits.min)  # the limit at -inf is 0
-        return values * gate(values)
+        return np.asarray(values * gate(values))
 
     x = x.astype(wide(dtype))
     true = corners(evaluate, x)
@@ -143,8 +143,7 @@ def total(terms: Interval, *, counts: bool) -> Interval:
         return result
 
     def anywhere(places: Values) -> Values:
-        result: Values = places.any(-1, keepdims=True)
-        return result
+        return np.asarray(places.any(-1, keepdims=True))
 
     low, high = terms.low, terms.high
     gains, losses = add(np.fmax(high, 0)), add(np.fmax(-low, 0))

@@ -73,7 +73,7 @@ class Program:
 @dataclass(frozen=True)
 class Workload:
     program: Program
-    extents: tuple[int, ...]  # only the reduced one may be 0
+    extents: tuple[int, ...]  # none is 0
     strides: tuple[tuple[int, ...], ...]  # in bytes, for each operand and axis
 
     @property

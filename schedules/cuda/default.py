@@ -50,7 +50,7 @@ def _parts(blocks: int, target: CudaTarget) -> Iterator[int]:
 
 
 def _rows(workload: Workload, target: CudaTarget) -> Iterator[Config]:
-    program, length = workload.program, max(1, line_length(workload))
+    program, length = workload.program, line_length(workload)
     widest, capacity, rows = widest_width(program), next_power_of_two(length), workload.elements // length
     width = widest if length % widest == 0 or length > 8 * widest else 1
     held = min(next_power_of_two(_held_elements(workload) + 1) // 2, HELD_REGISTERS if capacity > 512 else 16)
@@ -64,13 +64,13 @@ def _rows(workload: Workload, target: CudaTarget) -> Iterator[Config]:
     staged = length * stage_bytes(program, Knobs(1, 1, 1))
     if rows >= target.multiprocessors and staged <= min(STAGED_BYTES, target.shared_bytes):
         yield whole_block | {"keep": "shared"}
-    for parts in _parts(max(rows, 1), target):
+    for parts in _parts(rows, target):
         yield whole_block | {"parts": parts}
     yield {"team": min(capacity, WARP)}
 
 
 def _columns(workload: Workload, target: CudaTarget) -> Iterator[Config]:
-    length = max(1, line_length(workload))
+    length = line_length(workload)
     width, lines = (
         math.gcd(widest_width(workload.program), workload.extents[COLUMNS]),
         workload.elements // length,
@@ -79,6 +79,6 @@ def _columns(workload: Workload, target: CudaTarget) -> Iterator[Config]:
         fitting = next_power_of_two(_held_elements(workload) // next_power_of_two(length))
         yield {"keep": "registers", "width": min(width, fitting)}
     seats = min(WARP // 2, next_power_of_two(ceil_div(lines, width)))
-    for parts in _parts(max(1, ceil_div(lines, seats * width)), target):
+    for parts in _parts(ceil_div(lines, seats * width), target):
         yield {"block": 256, "team": 256 // seats, "width": width, "unroll": 4, "parts": parts}
     yield {"width": width}

@@ -67,7 +67,7 @@ def line_length(workload: Workload) -> int:
 
 
 def tiling(workload: Workload, knobs: Knobs, parts: int) -> Tiling[int]:
-    program, length = workload.program, max(1, line_length(workload))
+    program, length = workload.program, line_length(workload)
     lines = math.prod(
         n for axis, n in enumerate(workload.extents, -program.rank) if axis != program.reduced_axis
     )
@@ -129,7 +129,7 @@ def _is_legal(workload: Workload, target: CudaTarget, config: Config) -> bool:
             boards > MOST_STATIC_SHARED_BYTES or boards + staged > target.shared_bytes,
             layout.crews > MOST_POSTS_A_THREAD * layout.crew,
             program.kind == "columns" and workload.extents[COLUMNS] % knobs.width > 0,
-            knobs.spacing(program) * knobs.cluster * parts >= 2 * max(length, 1),  # half the team would idle
+            knobs.spacing(program) * knobs.cluster * parts >= 2 * length,  # half the team would idle
             knobs.spacing(program) // knobs.team > 2 * knobs.team
             and length % knobs.width > 0,  # too many edges
             knobs.unroll > (1 if knobs.keep == "registers" else steps),

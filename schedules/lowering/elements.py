@@ -48,7 +48,5 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 def apply(expr: Expr, arguments: list[Value]) -> Value:
     if expr.op == "cast":
         return arguments[0].cast(expr.dtype)
-    if expr.op == "add" and expr.dtype is DType.BOOL:
-        return arguments[0] | arguments[1]
     lanes = max(argument.lanes for argument in arguments)
     return _OPERATIONS[expr.op](*(argument.spread(lanes) for argument in arguments))
