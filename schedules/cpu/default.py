@@ -8,18 +8,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from schedules.arithmetic import ceil_div, next_power_of_two
+from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
 from schedules.cpu.space import can_pack, space, widest_lanes
 from schedules.passes import passes, widest_bytes
 from schedules.space import Config
 from schedules.target import CpuTarget
 from schedules.workload import COLUMNS, ROWS, Workload
 
-INSTRUCTIONS_A_THREAD = 8000  # about two microseconds, which is what a second thread must save
-INSTRUCTIONS_A_PART = 50_000  # parts pay for a round of the pool in each pass
+INSTRUCTIONS_A_THREAD = 4000  # about a microsecond, which is what a second thread must save
+INSTRUCTIONS_A_PART = 20_000  # parts pay for a round of the pool in each pass
 CACHED_BYTES_AN_INSTRUCTION = 16
+BUSY_PASS_INSTRUCTIONS = 10  # as with an exponential: enough arithmetic to hide other work behind
 OVERLAPPED_BUNDLES = 12  # for each thread: with fewer, filling the pipeline costs more than it saves
-CACHE_SET_BYTES = 4096  # rows this far apart fall in one set of the L1 cache
+CACHE_SET_BYTES, CACHE_WAYS = 4096, 8  # rows so far apart fall in one set of the L1, which holds so many
 
 
 def default(workload: Workload, target: CpuTarget) -> Config:
@@ -42,66 +43,76 @@ def _instructions(workload: Workload, lanes: int) -> int:
 
 
 def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Config]:
-    yield {"shares": 2}
+    yield {"shares": min(threads, 2)}
     if workload.bytes_moved > threads * target.l2_bytes:
         yield {"prefetch": 4096}
     if workload.bytes_moved > target.l3_bytes:
         yield {"store": "stream"}
 
 
-def _parts(workload: Workload, lanes: int, threads: int) -> Config:
-    is_worth_it = _instructions(workload, lanes) >= threads * INSTRUCTIONS_A_PART
+def _parts(workload: Workload, lanes: int, threads: int, rereads: bool) -> Config:
+    is_worth_it = not rereads or _instructions(workload, lanes) >= threads * INSTRUCTIONS_A_PART
     return {"parts": next_power_of_two(threads) if is_worth_it else 1}
+
+
+def _across(columns: int, lanes: int) -> Config:
+    """Beyond pairs, picking 16 lanes out of rows takes more than twice as long as picking 8."""
+    return {
+        "walk": "across",
+        "lanes": lanes if columns == 2 else max(min(lanes, 8), lanes // 2),
+        "store": "plain",
+    }
 
 
 def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
     program, columns, registers = workload.program, workload.extents[COLUMNS], target.isa.vector_registers
     rows, vectors = workload.elements // columns, next_power_of_two(ceil_div(columns, lanes))
-    rereads = len(passes(program, COLUMNS)) > 1
-    tracks = 4 if vectors <= 8 else 2 if vectors <= 32 else 1
-    overlaps = rereads and vectors > 2 and rows >= threads * tracks * OVERLAPPED_BUNDLES
-    if 1 < columns <= min(6 if rereads else 3, lanes - 1):
-        yield {"walk": "across", "keep": "registers", "store": "plain"}
+    sequence, row_bytes = passes(program, COLUMNS), columns * widest_bytes(program)
+    rereads, is_busy = len(sequence) > 1, max(one.cost for one in sequence) >= BUSY_PASS_INSTRUCTIONS
+    tracks = 4 if vectors <= 8 else 2 if vectors <= 32 and rereads else 1
+    overlaps = rereads and vectors > (2 if is_busy else 8) and rows >= threads * tracks * OVERLAPPED_BUNDLES
+    if 1 < columns <= min(6 if is_busy else 3, lanes - 1):
+        yield _across(columns, lanes) | {"keep": "registers"}
     elif vectors <= registers // 4 and not overlaps:
         narrow = min(lanes, max(next_power_of_two(columns), lanes // 4, 2))
         yield {"keep": "registers", "lanes": narrow}
-        yield {"tracks": min(narrow, registers // 2 // vectors)}
+        yield {"tracks": min(narrow, registers // (2 if rereads else 1) // vectors)}
     else:
         yield from (
             {"tracks": tracks},
             {"unroll": max(1, 2 // tracks) if overlaps else 4},
             {"overlap": overlaps},
         )
-        if columns * widest_bytes(program) <= target.l3_bytes // 16:
-            yield {"keep": "costly"}
-        else:  # a row that leaves the cache is better read twice than three times and buffered
-            yield {"online": True}
+        # A row that leaves the cache is better read twice than three times and buffered.
+        yield {"keep": "costly"} if row_bytes <= target.l3_bytes // 16 else {"online": True}
+        if row_bytes > target.l2_bytes // 8 and not (overlaps and workload.bytes_moved > target.l3_bytes):
+            yield {"prefetch": 0}  # the next row would push this one out
         if rows < threads:
-            yield _parts(workload, lanes, threads)
+            yield _parts(workload, lanes, threads, rereads)
 
 
 def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
     rows, columns = workload.extents[ROWS:]
     rereads = len(passes(workload.program, ROWS)) > 1
-    if can_pack(workload, lanes):
+    if can_pack(workload, lanes) and rows >= 4 * lanes:
         yield {"walk": "packed"}
-    yield from ({"tracks": n} for n in ((2, 4) if rereads else (2, 4, 8)))
-    if columns < 4 * lanes:
-        yield {"unroll": 4}
-    if rereads and workload.bytes_moved > threads * target.l2_bytes:
+    yield from ({"tracks": n} for n in powers_of_two(2, 4 if rereads else target.isa.vector_registers // 2))
+    yield {"unroll": 4 if columns < 4 * lanes else 2}
+    if rereads and workload.bytes_moved > threads * target.l2_bytes and columns >= 16 * lanes:
         yield {"prefetch": 256}  # the next strip
-        if workload.strides[-1][ROWS] % CACHE_SET_BYTES == 0:
+        if workload.strides[-1][ROWS] % CACHE_SET_BYTES == 0 and rows > CACHE_WAYS:
             yield {"store": "stream"}  # or else a strip's output would evict its own input
     if math.prod(workload.extents[:ROWS]) < threads and columns < rows:
-        yield _parts(workload, lanes, threads) if rereads else {"parts": next_power_of_two(threads)}
+        yield _parts(workload, lanes, threads, rereads)
 
 
 def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
+    columns = workload.extents[COLUMNS]
     if can_pack(workload, lanes):
         yield {"walk": "packed"}
-    elif workload.extents[COLUMNS] <= min(6, lanes - 1):
-        yield {"walk": "across", "store": "plain"}
+    elif columns <= min(6, lanes - 1):
+        yield _across(columns, lanes)
     elif any(0 < abs(strides[ROWS]) < abs(strides[COLUMNS]) > 8 for strides in workload.strides):
         yield {"tracks": 8}  # a transposed operand's cache lines are used up while they are at hand
     else:
-        yield {"unroll": 2}
+        yield {"tracks": 4} if columns <= 8 * lanes else {"unroll": 2}

@@ -75,9 +75,9 @@ def _columns(workload: Workload, target: CudaTarget) -> Iterator[Config]:
         math.gcd(widest_width(workload.program), workload.extents[COLUMNS]),
         workload.elements // length,
     )
-    if length <= _held_elements(workload):
-        fitting = next_power_of_two(_held_elements(workload) // next_power_of_two(length))
-        yield {"keep": "registers", "width": min(width, fitting)}
+    team = ceil_div(next_power_of_two(length) * width, 2 * _held_elements(workload))
+    if team <= 8:
+        yield {"keep": "registers", "width": width, "team": next_power_of_two(team)}
     seats = min(WARP // 2, next_power_of_two(ceil_div(lines, width)))
     for parts in _parts(ceil_div(lines, seats * width), target):
         yield {"block": 256, "team": 256 // seats, "width": width, "unroll": 4, "parts": parts}
