@@ -21,6 +21,7 @@ from autotune.measure.timing import median_interval, speedups
 from autotune.runtime import devices
 from autotune.tuning import verdicts
 from schedules import templates
+from schedules.schedule import CpuLaunch
 from schedules.space import Config
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ _DUEL = Effort(least_rounds=11, most_rounds=41, seconds=0.3)
 _FINALISTS = 6
 #: A trial is dropped early when it is this much slower than the last that would make the final.
 _HOPELESS = 1.1
+#: What twice the threads must gain in the final. They take cores from other work, and lose most when it comes.
+_DOUBLING_THREADS = 1.1
 #: How many neighbours' winners open the search, and how much further off than a look-up would borrow.
 _SEEDS, _SEED_REACH = 4, 3
 #: After so many failures and no success, the fault is not the configs'.
@@ -172,7 +175,7 @@ class Tuner:
             )
             for config, rounds in heat
         ]
-        best = min(records, key=lambda record: record.cost or math.inf)
+        best = min(records, key=self._price)
         if best.config == self.default:
             best = replace(best, interval=(1.0, 1.0))
         elif reference:
@@ -188,6 +191,13 @@ class Tuner:
         best = replace(best, role="winner")
         writing.append(self._log, [*records, best])
         return best
+
+    def _price(self, record: Record) -> float:
+        launches = templates.schedule(
+            self.job.workload, self._target, record.config, specialised=True
+        ).launches
+        threads = max((launch.threads for launch in launches if isinstance(launch, CpuLaunch)), default=1)
+        return (record.cost or math.inf) * math.pow(_DOUBLING_THREADS, math.log2(threads))
 
     def _ranking(self) -> list[Record]:
         return sorted(

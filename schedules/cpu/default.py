@@ -16,7 +16,7 @@ from schedules.target import CpuTarget
 from schedules.workload import COLUMNS, ROWS, Workload
 
 INSTRUCTIONS_A_THREAD = 4000  # about a microsecond, which is what a second thread must save
-INSTRUCTIONS_A_PART = 20_000  # parts pay for a round of the pool in each pass
+INSTRUCTIONS_A_PART = 16_000  # for each further round of the pool that parts take
 CACHED_BYTES_AN_INSTRUCTION = 16
 BUSY_PASS_INSTRUCTIONS = 10  # as with an exponential: enough arithmetic to hide other work behind
 OVERLAPPED_BUNDLES = 12  # for each thread: with fewer, filling the pipeline costs more than it saves
@@ -50,8 +50,8 @@ def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Con
         yield {"store": "stream"}
 
 
-def _parts(workload: Workload, lanes: int, threads: int, rereads: bool) -> Config:
-    is_worth_it = not rereads or _instructions(workload, lanes) >= threads * INSTRUCTIONS_A_PART
+def _parts(workload: Workload, lanes: int, threads: int, rounds: int) -> Config:
+    is_worth_it = _instructions(workload, lanes) >= threads * (rounds - 1) * INSTRUCTIONS_A_PART
     return {"parts": next_power_of_two(threads) if is_worth_it else 1}
 
 
@@ -88,12 +88,13 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
         if row_bytes > target.l2_bytes // 8 and not (overlaps and workload.bytes_moved > target.l3_bytes):
             yield {"prefetch": 0}  # the next row would push this one out
         if rows < threads:
-            yield _parts(workload, lanes, threads, rereads)
+            yield _parts(workload, lanes, threads, len(sequence))
 
 
 def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
     rows, columns = workload.extents[ROWS:]
-    rereads = len(passes(workload.program, ROWS)) > 1
+    rounds = len(passes(workload.program, ROWS))
+    rereads = rounds > 1
     if can_pack(workload, lanes) and rows >= 4 * lanes:
         yield {"walk": "packed"}
     yield from ({"tracks": n} for n in powers_of_two(2, 4 if rereads else target.isa.vector_registers // 2))
@@ -103,7 +104,7 @@ def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) ->
         if workload.strides[-1][ROWS] % CACHE_SET_BYTES == 0 and rows > CACHE_WAYS:
             yield {"store": "stream"}  # or else a strip's output would evict its own input
     if math.prod(workload.extents[:ROWS]) < threads and columns < rows:
-        yield _parts(workload, lanes, threads, rereads)
+        yield _parts(workload, lanes, threads, rounds)
 
 
 def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
