@@ -191,9 +191,9 @@ def test_a_winner_under_other_conditions_is_borrowed_but_is_not_tuned(log, condi
 
 def test_a_winner_on_one_thread_does_not_hold_a_larger_machine_back(log):
     workload, small, large = workload_of((1024, 1024)), replace(HERE, threads=1), replace(HERE, threads=8)
-    config = templates.default(workload, small) | {"prefetch": 4096}
+    config = templates.default(workload, small) | {"prefetch": 2048}
     choice = choose(workload, large, log(lines(record(config, workload=workload, target=small))))
-    assert (choice.config["prefetch"], choice.config["threads"]) == (4096, 8)
+    assert (choice.config["prefetch"], choice.config["threads"]) == (2048, 8)
 
 
 def test_nearest_is_the_closest_workload_of_the_same_program(log):

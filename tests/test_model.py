@@ -164,12 +164,13 @@ def test_other_hardware_keeps_the_default_threads(shipped):
 
 def test_a_second_process_finds_the_prediction_without_xgboost(model):
     model.save(store.own_model("cpu"))
-    config = choose(softmax(61, 500), HERE, missing="predict").config
-    printed = run_python("""
+    program = """
         kernel = at.load(at.softmax, at.Spec((61, 500)), missing="predict")
         print(kernel.origin, kernel.config, {"xgboost", "optuna"} & set(sys.modules))
-    """)
-    assert printed == f"predicted {config} set()"
+    """
+    config = choose(softmax(61, 500), HERE, missing="predict").config
+    assert run_python(program) == f"predicted {config} {{'xgboost'}}"
+    assert run_python(program) == f"predicted {config} set()"
 
 
 def test_a_trained_model_replaces_the_shipped_one_and_its_cached_answers(shipped, log, tmp_path, capsys):

@@ -33,7 +33,7 @@ _DUEL = Effort(least_rounds=11, most_rounds=41, seconds=0.3)
 _FINALISTS = 6
 #: A trial is dropped early when it is this much slower than the last that would make the final.
 _HOPELESS = 1.1
-#: What twice the threads must gain in the final. They take cores from other work, and lose most when it comes.
+#: What twice the threads must gain in the final: they take cores from other work, and suffer from it.
 _DOUBLING_THREADS = 1.1
 #: How many neighbours' winners open the search, and how much further off than a look-up would borrow.
 _SEEDS, _SEED_REACH = 4, 3
