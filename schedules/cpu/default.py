@@ -15,7 +15,7 @@ from schedules.space import Config
 from schedules.target import CpuTarget
 from schedules.workload import COLUMNS, ROWS, Workload
 
-INSTRUCTIONS_A_THREAD = 4000  # about a microsecond, which is what a second thread must save
+INSTRUCTIONS_A_THREAD = 12_000  # 1.5 microseconds or so: what handing work to a distant core can cost
 INSTRUCTIONS_A_PART = 16_000  # for each further round of the pool that parts take
 CACHED_BYTES_AN_INSTRUCTION = 16
 BUSY_PASS_INSTRUCTIONS = 10  # as with an exponential: enough arithmetic to hide other work behind
@@ -42,6 +42,10 @@ def _instructions(workload: Workload, lanes: int) -> int:
     return max(vectors * cost, workload.bytes_moved // CACHED_BYTES_AN_INSTRUCTION)
 
 
+def _is_busy(workload: Workload) -> bool:
+    return max(one.cost for one in passes(workload.program, COLUMNS)) >= BUSY_PASS_INSTRUCTIONS
+
+
 def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Config]:
     yield {"shares": min(threads, 2)}
     if workload.bytes_moved > threads * target.l2_bytes:
@@ -55,24 +59,21 @@ def _parts(workload: Workload, lanes: int, threads: int, rounds: int) -> Config:
     return {"parts": next_power_of_two(threads) if is_worth_it else 1}
 
 
-def _across(columns: int, lanes: int) -> Config:
+def _across(columns: int, lanes: int, is_busy: bool) -> Config:
     """Beyond pairs, picking 16 lanes out of rows takes more than twice as long as picking 8."""
-    return {
-        "walk": "across",
-        "lanes": lanes if columns == 2 else max(min(lanes, 8), lanes // 2),
-        "store": "plain",
-    }
+    narrow = lanes if columns == 2 or is_busy else max(min(lanes, 8), lanes // 2)
+    return {"walk": "across", "lanes": narrow, "store": "plain"}
 
 
 def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
     program, columns, registers = workload.program, workload.extents[COLUMNS], target.isa.vector_registers
     rows, vectors = workload.elements // columns, next_power_of_two(ceil_div(columns, lanes))
     sequence, row_bytes = passes(program, COLUMNS), columns * widest_bytes(program)
-    rereads, is_busy = len(sequence) > 1, max(one.cost for one in sequence) >= BUSY_PASS_INSTRUCTIONS
+    rereads, is_busy = len(sequence) > 1, _is_busy(workload)
     tracks = 4 if vectors <= 8 else 2 if vectors <= 32 and rereads else 1
     overlaps = rereads and vectors > (2 if is_busy else 8) and rows >= threads * tracks * OVERLAPPED_BUNDLES
     if 1 < columns <= min(6 if is_busy else 3, lanes - 1):
-        yield _across(columns, lanes) | {"keep": "registers"}
+        yield _across(columns, lanes, is_busy) | {"keep": "registers"}
     elif vectors <= registers // 4 and not overlaps:
         narrow = min(lanes, max(next_power_of_two(columns), lanes // 4, 2))
         yield {"keep": "registers", "lanes": narrow}
@@ -112,7 +113,7 @@ def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) 
     if can_pack(workload, lanes):
         yield {"walk": "packed"}
     elif columns <= min(6, lanes - 1):
-        yield _across(columns, lanes)
+        yield _across(columns, lanes, _is_busy(workload))
     elif any(0 < abs(strides[ROWS]) < abs(strides[COLUMNS]) > 8 for strides in workload.strides):
         yield {"tracks": 8}  # a transposed operand's cache lines are used up while they are at hand
     else:
