@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from schedules.dtypes import DType
 from schedules.lowering.code import Variable
 from schedules.lowering.frame import Place, Run
 from schedules.lowering.values import Value
@@ -28,8 +29,14 @@ class Chunk:
         return self.run(number).load(align=self.alignments[number])
 
     def store(self, number: int, value: Value) -> None:
+        run, align = self.run(number), self.alignments[number]
+        if align < run.dtype.bytes:
+            # LLVM stores the low bytes straight from the float's register, and ptxas then converts the
+            # number where it should cut the bits. A zero that neither can foresee makes it an integer's.
+            bits = value.view(DType(f"uint{run.dtype.bits}"))
+            value = bits | (run.pointer.address < 0).cast(bits.dtype)
         with value.code.when(self.writable):
-            self.run(number).store(value, align=self.alignments[number])
+            run.store(value, align=align)
 
 
 class Fetched:

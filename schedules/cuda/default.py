@@ -17,6 +17,7 @@ from schedules.workload import COLUMNS, Workload
 HELD_REGISTERS = 32  # of a thread, for its part of a line
 STAGED_BYTES = 64 * 1024  # of a block, so that several blocks share a multiprocessor
 BLOCKS_A_MULTIPROCESSOR = 4
+BYTES_A_LAUNCH = 256 * 1024  # what a block gets through in the time that a second launch takes
 
 
 def default(workload: Workload, target: CudaTarget) -> Config:
@@ -43,29 +44,30 @@ def _held_elements(workload: Workload) -> int:
     return max(1, HELD_REGISTERS * 4 // max(4, widest_bytes(program)) // max(1, len(walked_inputs(program))))
 
 
-def _parts(blocks: int, target: CudaTarget) -> Iterator[int]:
+def _parts(workload: Workload, blocks: int, target: CudaTarget) -> Iterator[int]:
     """From as many as fill the card, down to one."""
-    parts = next_power_of_two(ceil_div(BLOCKS_A_MULTIPROCESSOR * target.multiprocessors, blocks))
+    filling = ceil_div(BLOCKS_A_MULTIPROCESSOR * target.multiprocessors, blocks)
+    parts = next_power_of_two(filling) if workload.bytes_moved > blocks * BYTES_A_LAUNCH else 1
     return (parts >> halvings for halvings in range(parts.bit_length()))
 
 
 def _rows(workload: Workload, target: CudaTarget) -> Iterator[Config]:
     program, length = workload.program, line_length(workload)
     widest, capacity, rows = widest_width(program), next_power_of_two(length), workload.elements // length
-    width = widest if length % widest == 0 or length > 8 * widest else 1
+    width = widest if length % widest == 0 or length > 8 * widest else 2 if length > 32 else 1
     held = min(next_power_of_two(_held_elements(workload) + 1) // 2, HELD_REGISTERS if capacity > 512 else 16)
-    team = max(
-        capacity // max(held, width), min(capacity // width, 8) if width == 1 else min(capacity // width, 2)
-    )
+    team = max(capacity // max(held, width), min(capacity // width, 8 if width == 1 else 2))
     team = max(team, 1 if length % width == 0 else width // 2)
     if team <= 256:
         yield {"keep": "registers", "width": width, "team": team, "block": max(team, 128)}
-    whole_block = {"width": width, "team": 256, "block": 256, "unroll": 4}
-    staged = length * stage_bytes(program, Knobs(1, 1, 1))
-    if rows >= target.multiprocessors and staged <= min(STAGED_BYTES, target.shared_bytes):
-        yield whole_block | {"keep": "shared"}
-    for parts in _parts(rows, target):
-        yield whole_block | {"parts": parts}
+    whole_block = {"width": width, "team": 256, "block": 256, "unroll": 2}
+    blocks = next_power_of_two(ceil_div(length * stage_bytes(program, Knobs(1, 1, 1)), STAGED_BYTES))
+    if rows < target.multiprocessors:
+        yield whole_block | {"keep": "shared", "cluster": max(blocks // 2, 8)}
+    else:
+        yield from (whole_block | {"keep": "shared", "cluster": n} for n in (blocks, blocks // 2))
+    for parts in _parts(workload, rows, target):
+        yield whole_block | {"unroll": 8 if width <= 4 else 4, "parts": parts}
     yield {"team": min(capacity, WARP)}
 
 
@@ -79,6 +81,7 @@ def _columns(workload: Workload, target: CudaTarget) -> Iterator[Config]:
     if team <= 8:
         yield {"keep": "registers", "width": width, "team": next_power_of_two(team)}
     seats = min(WARP // 2, next_power_of_two(ceil_div(lines, width)))
-    for parts in _parts(ceil_div(lines, seats * width), target):
-        yield {"block": 256, "team": 256 // seats, "width": width, "unroll": 4, "parts": parts}
+    for parts in _parts(workload, ceil_div(lines, seats * width), target):
+        for unroll in (max(4, 16 // width), 4):
+            yield {"block": 256, "team": 256 // seats, "width": width, "unroll": unroll, "parts": parts}
     yield {"width": width}

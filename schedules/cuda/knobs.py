@@ -54,12 +54,12 @@ class Shape:
     most_steps: int  # a bound on a thread's steps along its line
     even: bool  # whether `width` divides a row
     small: bool  # whether indices fit in 32 bits, which divide far faster
-    alignment: int  # divides every address and run-time stride
+    alignment: tuple[int, ...]  # for each operand, what divides its address and run-time strides
 
     def alignments(self, program: Program, lanes: int) -> tuple[int, ...]:
         """What each operand's accesses are aligned to. In uneven rows only dense operands keep step."""
         return tuple(
-            min(self.alignment, operand.dtype.bytes * (lanes if in_step else 1))
-            for operand in program.operands
+            min(alignment, operand.dtype.bytes * (lanes if in_step else 1))
+            for operand, alignment in zip(program.operands, self.alignment, strict=True)
             for in_step in [operand.is_dense or (self.even and operand.layout[COLUMNS] == CONTIGUOUS)]
         )

@@ -20,7 +20,7 @@ from schedules.passes import follows_peak, widest_bytes
 from schedules.schedule import CudaLaunch, Schedule, Variant
 from schedules.space import Config, Space
 from schedules.target import CudaTarget
-from schedules.workload import COLUMNS, CONTIGUOUS, STRIDED, Program, Workload
+from schedules.workload import COLUMNS, CONTIGUOUS, STRIDED, Operand, Program, Workload
 
 MOST_BLOCKS = 2**31 - 1
 MOST_STATIC_SHARED_BYTES = 48 * 1024
@@ -157,7 +157,9 @@ def schedule(
         most_steps=steps,
         even=workload.extents[COLUMNS] % knobs.width == 0,
         small=tiles.lines < 2**31,
-        alignment=_alignment(workload, alignment),
+        alignment=tuple(
+            _alignment(*pair, alignment) for pair in zip(program.operands, workload.strides, strict=True)
+        ),
     )
     extents = tuple(n if specialised and axis > 0 else None for axis, n in enumerate(workload.extents))
     across, staged = blocks_across(program, knobs, tiles), staged_bytes(program, knobs, tiles)
@@ -172,13 +174,7 @@ def schedule(
     )
 
 
-def _alignment(workload: Workload, of_addresses: int) -> int:
-    """An operand that is strided along its rows moves an element at a time, so whole elements suit it."""
-    found = of_addresses
-    for operand, strides in zip(workload.program.operands, workload.strides, strict=True):
-        common = math.gcd(
-            *(n for letter, n in zip(operand.layout, strides, strict=True) if letter == STRIDED)
-        )
-        if operand.layout[COLUMNS] == CONTIGUOUS or common % operand.dtype.bytes:
-            found = math.gcd(found, common)
-    return found
+def _alignment(operand: Operand, strides: tuple[int, ...], of_address: int) -> int:
+    common = math.gcd(*(n for letter, n in zip(operand.layout, strides, strict=True) if letter == STRIDED))
+    # Operands that are strided along their rows move an element at a time, and share code beyond that.
+    return math.gcd(of_address, common, 0 if operand.layout[COLUMNS] == CONTIGUOUS else operand.dtype.bytes)

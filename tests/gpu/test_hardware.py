@@ -1,6 +1,7 @@
 """What only a real GPU can show. Without one, these skip."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -83,6 +84,15 @@ def test_a_call_is_captured_in_a_graph_on_the_current_stream(shape):
         x *= -2
         graph.launch()
         stream.synchronize()
+    assert_is_softmax(y, x)
+
+
+def test_a_thread_that_has_never_used_the_gpu_can_launch():
+    x = logits(8, 100)
+    y = at.softmax(-x)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(at.softmax, x, out=y).result()
+        pool.submit(at.softmax, x, out=y).result()
     assert_is_softmax(y, x)
 
 

@@ -22,6 +22,7 @@ WIDE = {
     "rows in shared memory": (f.softmax, "float16", {"x": [3000, 13_001]}),
     "long rows": (f.log_softmax, "bfloat16", {"x": [2000, 150_000]}),
     "few rows": (f.softmax, "float32", {"x": [4, 900_000]}),
+    "classes": (f.softmax, "float32", {"x": [8, 19, 256, 256], "axis": 1}),
     "masked": (f.softmax, "float16", {"x": [8, 16, 384, 384], "mask": [8, 1, 1, 384], "temperature": 4.0}),
     "backward": (f.softmax_backward, "bfloat16", {"dy": [60_000, 2048], "y": [60_000, 2048]}),
     "long backward": (f.log_softmax_backward, "bfloat16", {"dy": [1000, 100_000], "y": [1000, 100_000]}),
@@ -33,7 +34,6 @@ WIDE = {
 }
 NARROW = {
     "short odd rows": (f.softmax, "float16", {"x": [1_000_000, 37]}),
-    "classes": (f.softmax, "float32", {"x": [8, 19, 256, 256], "axis": 1}),
     "channels": (cases.scale_shift_relu, "float16", {"x": [64, 512, 100], "a": [512, 1], "b": [512, 1]}),
     "colour gradient": (f.sum_to, "float32", {"dy": [8, 720, 1280, 3], "shape": (3,)}),
 }
@@ -101,9 +101,21 @@ def test_aligned_arrays_move_16_bytes_at_a_time(name):
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_defaults_use_no_clusters(name):
+def test_defaults_use_clusters_only_where_the_card_has_them(name):
     for workload in workloads_of(name):
-        assert templates.default(workload, named_target("sm_90")).get("cluster", 1) == 1
+        assert templates.default(workload, named_target("sm_80")).get("cluster", 1) == 1
+
+
+@pytest.mark.parametrize("alignment", [1, 2, 4])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_no_float_register_is_stored_in_part(dtype, alignment):
+    """ptxas would convert the number to an integer, which running the IR on the host cannot show."""
+    for function, shapes in ((f.multiply, {"a": [64], "b": [64]}), (f.logsumexp, {"x": [999]})):
+        text = ptx(*workloads(function, dtype, **shapes), named_target("sm_90"), alignment=alignment)
+        floats = {name: int(bits) for bits, name in re.findall(r"\t(?!cvt|setp)\S+\.f(\d+)\s+(%\w+),", text)}
+        stores = re.findall(r"st\.global\.b(\d+)\s+\[.*\], (%\w+);", text)
+        assert stores or alignment > 2
+        assert all(int(bits) >= floats.get(name, 0) for bits, name in stores)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
