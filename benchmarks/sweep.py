@@ -10,7 +10,6 @@ import argparse
 import importlib
 import inspect
 import itertools
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -131,7 +130,9 @@ def main() -> None:
         case = draw(seed)
         seconds = contest(contenders(case), rounds=2)
         ours = seconds.pop("ours")
-        speedup = min(seconds.values(), default=math.inf) / ours
+        if not seconds:  # no library can run it
+            continue
+        speedup = min(seconds.values()) / ours
         found.append((speedup, f"{speedup:5.2f}x {ours * 1e6:9.1f} us  seed {seed}: {case}"))
         for trait in enumerate(("all", *case.traits)):
             by_trait[trait].append(speedup)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
 from schedules.cpu.space import can_pack, space, widest_lanes
+from schedules.cpu.tiling import CACHE_LINE_BYTES
 from schedules.passes import passes, widest_bytes
 from schedules.space import Config
 from schedules.target import CpuTarget
@@ -50,8 +51,11 @@ def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Con
     yield {"shares": min(threads, 2)}
     if workload.bytes_moved > threads * target.l2_bytes:
         yield {"prefetch": 4096}
+    row_bytes = workload.strides[-1][ROWS]
+    # Rows that start anywhere in a cache line are streamed only here and there, which is worst of all.
+    is_torn = row_bytes % CACHE_LINE_BYTES and workload.extents[ROWS] > 1 and row_bytes > CACHE_LINE_BYTES
     if workload.bytes_moved > target.l3_bytes:
-        yield {"store": "stream"}
+        yield {"store": "prefetch" if is_torn else "stream"}
 
 
 def _parts(workload: Workload, lanes: int, threads: int, rounds: int) -> Config:
