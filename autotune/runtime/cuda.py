@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import struct
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any
@@ -46,11 +48,19 @@ def arrays(array: Any) -> Gpu:
     return device(array.data.device_id)
 
 
-@dataclass(slots=True)
-class _Stream:
-    """All that a launch reads of a stream."""
+class _Parameters(threading.local):
+    """A launch's words, and the table of their addresses that the driver reads. Each thread has its own."""
 
-    ptr: int
+    def __init__(self, count: int) -> None:
+        cupy.cuda.runtime.memGetInfo()  # a new thread has no context until it has used the runtime
+        self.words = (ctypes.c_int64 * count)()
+        self.table = ctypes.addressof(self.words) + 8 * np.arange(count, dtype=np.uint64)
+        self.address = self.table.ctypes.data
+
+
+def _cupy_stream() -> int:
+    handle: int = cupy.cuda.get_current_stream().ptr
+    return handle
 
 
 class Gpu:
@@ -87,7 +97,7 @@ class Gpu:
 
         return run
 
-    def launcher(self, schedule: Schedule[Any], stream: Callable[[], int] | None = None) -> Launcher:
+    def launcher(self, schedule: Schedule[Any], stream: Callable[[], int] = _cupy_stream) -> Launcher:
         """`stream` gives the handle of another library's current stream, to use in place of CuPy's."""
         if schedule.variant not in self._modules:
             self._modules[schedule.variant] = self._load_ptx(disk.compiled(schedule))
@@ -120,23 +130,27 @@ class Gpu:
         return module
 
     def _launcher(
-        self, schedule: Schedule[CudaLaunch], module: Any, stream: Callable[[], int] | None = None
+        self, schedule: Schedule[CudaLaunch], module: Any, stream: Callable[[], int] = _cupy_stream
     ) -> Launcher:
+        """It goes round CuPy's kernel objects, which would make an object of every word at every launch."""
         calls = []
         for launch in schedule.launches:
             function = module.get_function(launch.function)
             if launch.shared_bytes:  # one kernel serves many lengths, so let it have all that it could need
                 self._on_device(self._allow_all_shared_memory)(function)
-            calls.append(
-                partial(function, (launch.blocks,), (launch.threads,), shared_mem=launch.shared_bytes)
-            )
+            geometry = launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes
+            calls.append(partial(cupy.cuda.driver.launchKernel, function.ptr, *geometry))
+        program = schedule.variant.program
+        count = len(program.operands) + program.scalar_count + 1 + len(schedule.parameters)
+        parameters, pack = self._on_device(_Parameters)(count), struct.Struct(f"{count}q").pack_into
 
-        def in_turn(words: tuple[int, ...]) -> None:
-            current = stream and _Stream(stream())
+        def launch_all(words: tuple[int, ...], alive: object = module) -> None:
+            pack(parameters.words, 0, *words)
+            handle = stream()
             for call in calls:
-                call(words, stream=current)
+                call(handle, parameters.address, 0)
 
-        return self._on_device(calls[0] if len(calls) == 1 and stream is None else in_turn)
+        return self._on_device(launch_all)
 
     def _allow_all_shared_memory(self, function: Any) -> None:
         driver = cupy.cuda.driver
