@@ -78,17 +78,15 @@ class Checker:
                 self._compare(array, output.dtype, bounds)
 
     def _compare(self, array: Any, dtype: DType, bounds: Bounds) -> None:
-        """Judge the first period by its bounds. Blocks that repeat it bit for bit need no more than that."""
-        first = tuple(slice(0, period) for period in bounds.low.shape)
-        _judge(self._rig.download(array[first]), first, dtype, bounds)
+        """Judge the first periods by their bounds. Blocks that repeat them bit for bit need no more."""
+        *outer, last = bounds.low.shape
+        sizes = (*(period * self._rig.periods_a_cycle for period in outer), last)
+        first = tuple(slice(0, min(size, n)) for size, n in zip(sizes, array.shape, strict=True))
+        _judge(self._rig.download(array[first]), first, dtype, _repeated(bounds, first))
         tile = self._tile(array[first], array.shape)
         for block, part in _blocks(array.shape, tile.shape):
             if not (array[block] == tile[part]).all():
-                places = np.ix_(
-                    *(np.arange(axis.stop) % n for axis, n in zip(part, bounds.low.shape, strict=True))
-                )
-                repeated = Bounds(bounds.low[places], bounds.high[places], bounds.nan_allowed[places])
-                _judge(self._rig.download(array[block]), block, dtype, repeated)
+                _judge(self._rig.download(array[block]), block, dtype, _repeated(bounds, part))
 
     def _tile(self, pattern: Any, shape: tuple[int, ...]) -> Any:
         """Whole periods, enough of them to make a block worth a trip through Python."""
@@ -105,6 +103,13 @@ def _blocks(shape: tuple[int, ...], tile: tuple[int, ...]) -> Iterator[tuple[Blo
         sizes = [min(size, n - start) for start, n, size in zip(starts, shape, tile, strict=True)]
         block = tuple(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))
         yield block, tuple(slice(0, size) for size in sizes)
+
+
+def _repeated(bounds: Bounds, part: Block) -> Bounds:
+    if all(axis.stop == n for axis, n in zip(part, bounds.low.shape, strict=True)):
+        return bounds
+    places = np.ix_(*(np.arange(axis.stop) % n for axis, n in zip(part, bounds.low.shape, strict=True)))
+    return Bounds(bounds.low[places], bounds.high[places], bounds.nan_allowed[places])
 
 
 def _judge(bits: NDArray[Any], block: Block, dtype: DType, bounds: Bounds) -> None:

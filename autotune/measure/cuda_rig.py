@@ -16,6 +16,7 @@ class CudaRig:
 
     arrays = cuda.cupy
     block_elements = 1 << 26
+    periods_a_cycle = 8  # a row's order of summation depends on where it starts in a 16-byte access
 
     def __init__(self, device: str, threads: int | None) -> None:
         index = _index(device)

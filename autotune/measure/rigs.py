@@ -27,6 +27,8 @@ class CpuRig:
     arrays = np
     #: How many elements to fill or compare at one go. This many stay in the cache.
     block_elements = 1 << 17
+    #: After how many periods of the inputs' rows the outputs repeat bit for bit.
+    periods_a_cycle = 1
 
     def __init__(self, device: str, threads: int | None) -> None:
         self.device = devices.device(device)
