@@ -16,7 +16,7 @@ from schedules.space import Config
 from schedules.target import CpuTarget
 from schedules.workload import COLUMNS, ROWS, Workload
 
-INSTRUCTIONS_A_THREAD = 12_000  # 1.5 microseconds or so: what handing work to a distant core can cost
+INSTRUCTIONS_A_THREAD = 20_000  # about two microseconds: what handing work to a distant core can cost
 INSTRUCTIONS_A_PART = 16_000  # for each further round of the pool that parts take
 CACHED_BYTES_AN_INSTRUCTION = 16
 BUSY_PASS_INSTRUCTIONS = 10  # as with an exponential: enough arithmetic to hide other work behind
