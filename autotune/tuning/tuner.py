@@ -35,6 +35,8 @@ _FINALISTS = 6
 _HOPELESS = 1.1
 #: What twice the threads must gain in the final: they take cores from other work, and suffer from it.
 _DOUBLING_THREADS = 1.1
+#: What the pool adds to a call when the other cores are busy, as they seldom are while tuning.
+_BUSY_POOL_SECONDS = 1.2e-6
 #: How many neighbours' winners open the search, and how much further off than a look-up would borrow.
 _SEEDS, _SEED_REACH = 4, 3
 #: After so many failures and no success, the fault is not the configs'.
@@ -197,7 +199,10 @@ class Tuner:
             self.job.workload, self._target, record.config, specialised=True
         ).launches
         threads = max((launch.threads for launch in launches if isinstance(launch, CpuLaunch)), default=1)
-        return (record.cost or math.inf) * math.pow(_DOUBLING_THREADS, math.log2(threads))
+        if record.cost is None or record.timing is None:
+            return math.inf
+        handing_over = (threads > 1) * _BUSY_POOL_SECONDS / record.timing.p50
+        return record.cost * (1 + handing_over) * math.pow(_DOUBLING_THREADS, math.log2(threads))
 
     def _ranking(self) -> list[Record]:
         return sorted(
