@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Check and measure everything that needs a real GPU. It takes about 15 minutes, and a second run with
+# Check and measure everything that needs a real GPU. A second run with
 # the same folder carries on with the benchmark. It needs PyTorch and compute-sanitizer.
 #
 # usage: tools/measure_gpu.sh FOLDER
