@@ -13,8 +13,9 @@ import pytest
 import autotune as at
 from autotune.arguments import Call
 from autotune.log import reading, writing
+from autotune.log.index import index
 from autotune.log.lookup import NotTunedError, choose
-from autotune.log.record import Record, Setting, Timing, logged_target, winners
+from autotune.log.record import Record, Setting, Timing, key, logged_target, winners
 from autotune.runtime.host import cpu_target, named_target
 from schedules import templates
 
@@ -234,6 +235,18 @@ def test_a_look_up_parses_only_the_line_that_wins(log, monkeypatch):
     monkeypatch.setattr(Record, "from_line", lambda line: parsed.append(line) or parse(line))
     assert choose(WORKLOAD, HERE, path).config == CONFIGS[-1]
     assert len(parsed) == 1
+
+
+def test_workloads_may_take_turns_in_a_log_that_is_rewritten_under_its_index(log):
+    other = workload_of((32, 100))
+    ours = [record(config, 1 / (n + 1)) for n, config in enumerate(CONFIGS[:3])]
+    theirs = record(CONFIGS[0], 1e-9, workload=other)
+    path = log(lines(theirs, ours[0], theirs, ours[1], theirs, ours[2], theirs))
+    assert index(path).winners(key(WORKLOAD)) == [ours[2]]
+    writing.append(path, [theirs])
+    stale = index(path)
+    writing.rewrite(path, lambda: ours)
+    assert (stale.winners(key(WORKLOAD)), stale.winners(key(other))) == ([ours[2]], [])
 
 
 def test_a_missing_log(tmp_path, monkeypatch, recwarn):

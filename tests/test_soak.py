@@ -80,7 +80,7 @@ def test_two_thousand_trials_leave_memory_flat(tmp_path):
     )
     peaks = np.loadtxt(output.splitlines()).reshape(4, 500, 2).max(axis=1)
     print(f"peak MB in each 500 trials: tuner {peaks[:, 0]}, child {peaks[:, 1]}")
-    assert (peaks[-1] < 1.15 * peaks[0]).all()
+    assert (peaks[-1] < 1.03 * peaks[0]).all()
 
 
 def test_a_million_calls_leave_memory_flat():
@@ -104,9 +104,9 @@ def test_a_million_calls_leave_memory_flat():
 def test_the_first_load_grows_no_faster_than_the_log(tmp_path):
     program = """
         load, x = at.load, at.Spec((64, 100))
-        start = time.process_time()
+        start, before = time.process_time(), megabytes()
         assert load(at.softmax, x, log="log").origin == "tuned"
-        print(time.process_time() - start, megabytes(field="VmHWM"))
+        print(time.process_time() - start, megabytes(field="VmHWM") - before)
         """
     log, costs = tmp_path / "log", []
     for heights in (range(1, 1_001), range(1_001, 10_001)):
@@ -116,6 +116,6 @@ def test_the_first_load_grows_no_faster_than_the_log(tmp_path):
                 file.writelines(line.replace(b'"p50": 0.5', b'"p50": %de-7' % (999 - n)) for n in range(100))
         runs = [run_python(MEGABYTES + program, cwd=tmp_path).split() for _ in range(3)]
         costs.append(min([*map(float, run)] for run in runs))
-        print(f"{100 * heights[-1]:,} records: {costs[-1][0]:.2f} s, {costs[-1][1]:.0f} MB in all")
+        print(f"{100 * heights[-1]:,} records: {costs[-1][0]:.2f} s, {costs[-1][1]:.1f} MB more")
     log.unlink()
     assert costs[0][0] < 0.5 and all(large <= 10 * small for small, large in zip(*costs, strict=True))

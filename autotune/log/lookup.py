@@ -65,7 +65,7 @@ def choose(
 
 def borrow(known: Index, workload: Workload, target: Target, reach: float = 1) -> Iterator[Config]:
     """The winners of the workloads within `reach`, nearest first, each made legal for this one."""
-    relatives = known.families.get(family(workload.program), ())
+    relatives = known.relatives(family(workload.program))
     own = key(workload) if relatives else None
     for distance, _, other in sorted((_distance(workload.extents, n), k != own, k) for k, n in relatives):
         if distance > reach:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from autotune.log.record import DamagedRecord, NewerRecord, Record, key
 from schedules.workload import Workload
@@ -46,13 +47,25 @@ def _default_path() -> str:
     return os.path.join(folder, "log.jsonl")
 
 
+def open_log(path: LogPath) -> BinaryIO:
+    return open(path, "rb", buffering=1 << 18)
+
+
+def placed_lines(file: BinaryIO, offset: int = 0) -> Iterator[tuple[int, bytes]]:
+    """The offset and text of each record, from where the file stands, which is `offset`.
+
+    `cat` can glue a record to a torn line, or leave a byte-order mark before it.
+    """
+    for line in file:
+        for piece in _BEFORE_START.split(line) if line.rfind(_START) > 0 else (line,):
+            if text := piece.strip(_PADDING):
+                yield offset, text
+            offset += len(piece)
+
+
 def lines(path: LogPath) -> Iterator[bytes]:
-    """The text of each record. `cat` can glue one to a torn line, or leave a byte-order mark before it."""
-    with open(path, "rb", buffering=1 << 18) as file:
-        for line in file:
-            for piece in _BEFORE_START.split(line) if line.rfind(_START) > 0 else (line,):
-                if text := piece.strip(_PADDING):
-                    yield text
+    with open_log(path) as file:
+        yield from (text for _, text in placed_lines(file))
 
 
 def read(path: LogPath, workload: Workload | None = None) -> Contents:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from autotune.log.index import trial_lines
+from autotune.log.index import index
 from autotune.log.reading import LogPath
 from autotune.log.record import family, key
 from autotune.model import corpus, store
@@ -56,10 +56,10 @@ def _lessons(workload: Workload, target: Target, log: LogPath) -> Iterator[tuple
     The workload's own trials reach the search as its history.
     """
     own, relatives = key(workload), (family(workload.program), workload.program.kind)
-    logged = reversed(trial_lines(log, corpus.kind_of(target)))
-    room = _MOST_TRIALS
-    for other, lines in sorted(logged, key=lambda pair: [not pair[0].startswith(word) for word in relatives]):
-        if other != own and room > 0:
+    known, room = index(log), _MOST_TRIALS
+    others = [other for other in reversed(known.keys) if other != own]
+    for other in sorted(others, key=lambda other: [not other.startswith(word) for word in relatives]):
+        for lines in known.trial_lines(other, corpus.kind_of(target)) if room > 0 else ():
             room -= min(len(lines), _MOST_TRIALS_A_WORKLOAD)
             yield _spread(lines, _MOST_TRIALS_A_WORKLOAD)
 
