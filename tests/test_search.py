@@ -74,6 +74,16 @@ def test_grid_goes_in_order():
     assert configs_of(search(SMALL, small_seconds, 10, strategy="grid")) == list(SMALL)[:10]
 
 
+def test_a_study_that_is_not_kept_stays_small_and_holds_the_best():
+    searcher, times = Search(LARGE, strategy="random", keeps_study=False), {}
+    for _ in range(600):
+        config = searcher.ask()
+        times[repr(config)] = bowl(config)
+        searcher.tell(config, bowl(config))
+        assert len(searcher.study.get_trials(deepcopy=False)) <= 256
+    assert len(times) == 600 and searcher.study.best_value == min(times.values())
+
+
 def test_the_model_beats_the_baselines():
     assert median_best(50) < min(median_best(50, strategy="tpe"), median_best(100, strategy="random"))
 

@@ -17,11 +17,12 @@ import pytest
 import autotune as at
 from autotune.arguments import Call
 from autotune.log import reading
-from autotune.log.record import Timing
 from autotune.runtime.host import cpu_target
 from autotune.tuning import TuningError
 from autotune.tuning.budget import Budget, turns
+from autotune.tuning.standings import Standings
 from schedules import templates
+from tests.test_log import record as logged
 
 X = at.Spec((16, 100))
 WORKLOAD = Call.of(at.softmax, [X], {}).plan.steps[0].workload
@@ -194,14 +195,18 @@ def test_a_shared_budget_goes_where_the_time_is():
         is_exhausted, final_seconds = False, 0
 
         def __init__(self, seconds):
-            self.best = SimpleNamespace(timing=Timing(seconds, seconds, seconds), speedup=1)
-            self.job = SimpleNamespace(workload=WORKLOAD)
-            self.trials = self.new_trials = []
+            self.trial = logged(DEFAULT, seconds)
+            self.job, self.standings, self.statuses = (
+                SimpleNamespace(workload=WORKLOAD),
+                Standings(),
+                Counter(),
+            )
 
     calls = {FakeTuner(1e-6): 1, FakeTuner(1e-3): 1, FakeTuner(1e-6): 100_000}
     for tuner in turns(calls, Budget(200, None, is_shared=True), time.monotonic()):
-        tuner.trials.append(tuner.best)
-    rare, slow, frequent = (len(tuner.trials) for tuner in calls)
+        tuner.standings.add(tuner.trial)
+        tuner.statuses["ok"] += 1
+    rare, slow, frequent = (tuner.standings.count for tuner in calls)
     assert 0 < rare < slow < frequent and rare + slow + frequent == 200
 
 

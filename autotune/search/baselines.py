@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import optuna
 from optuna.distributions import BaseDistribution
@@ -25,7 +25,7 @@ def grid(ledger: Ledger) -> Iterator[Point | None]:
 
 
 def tpe(
-    ledger: Ledger, study: optuna.Study, distributions: dict[str, BaseDistribution]
+    ledger: Ledger, current_study: Callable[[], optuna.Study], distributions: dict[str, BaseDistribution]
 ) -> Iterator[Point | None]:
     """optuna's TPE. It repeats itself and knows no rule, so a neighbour stands in for a closed point."""
     space = ledger.space
@@ -33,6 +33,7 @@ def tpe(
         seed=int(ledger.random.integers(2**31)), multivariate=True, constant_liar=False
     )
     while True:
+        study = current_study()
         trials = study.get_trials(deepcopy=False)
         ranks = sampler.sample_relative(study, trials[-1], distributions) if trials else {}
         if not ranks:  # its first trials are random

@@ -18,6 +18,9 @@ from schedules.space import Config, Point, Space
 
 STRATEGIES = ("xgboost", "tpe", "random", "grid")
 
+#: A study that is not kept is thinned to this many trials, whenever it has gained as many.
+_STUDY_TRIALS = 128
+
 
 class Search:
     """Proposes configs one at a time and learns from their times. It never proposes one twice.
@@ -28,7 +31,8 @@ class Search:
     elsewhere at each config's speed: the best time over its own.
 
     `study` is the optuna study. A trial's parameters are each knob's rank among its values, and its
-    user attribute "config" is the config itself.
+    user attribute "config" is the config itself. A caller that logs the trials itself may turn `keeps_study`
+    off: a long search then carries on in a new study of its best and latest trials, to bound its memory.
     """
 
     def __init__(
@@ -41,6 +45,7 @@ class Search:
         history: Iterable[tuple[Config, float | None]] = (),
         first: Iterable[Config] = (),
         prior: Prior | None = None,
+        keeps_study: bool = True,
     ) -> None:
         if not isinstance(space, Space):
             raise TypeError(f"space must be an autotune.Space, got {type(space).__name__}")
@@ -48,7 +53,7 @@ class Search:
             raise ValueError(f"strategy must be one of {', '.join(STRATEGIES)}; got {strategy!r}")
         if seed is not None and not (isinstance(seed, numbers.Integral) and seed >= 0):
             raise ValueError(f"seed must be a whole number, 0 or more; got {seed!r}")
-        self.space = space
+        self.space, self._keeps_study = space, keeps_study
         self._ledger = ledger = Ledger(space, seed)
         self._running: dict[Point, optuna.Trial] = {}
         self._distributions: dict[str, BaseDistribution] = {
@@ -100,6 +105,15 @@ class Search:
                     user_attrs={"config": self.space.config(point)},
                 )
             )
+        if not (self._keeps_study or self._running) and len(self._ledger.seconds) % _STUDY_TRIALS == 0:
+            self._thin_study()
+
+    def _thin_study(self) -> None:
+        trials = self.study.get_trials(deepcopy=False)
+        earlier, latest = trials[: -_STUDY_TRIALS // 2], trials[-_STUDY_TRIALS // 2 :]
+        earlier.sort(key=lambda trial: math.inf if trial.value is None else trial.value)
+        self.study = _quiet_study(self._sampler)
+        self.study.add_trials(earlier[: _STUDY_TRIALS // 2] + latest)
 
     def _strategy(self, name: str, features: Features | None, prior: Prior | None) -> Iterator[Point | None]:
         match name:
@@ -108,7 +122,7 @@ class Search:
 
                 return guided(self._ledger, features, prior)
             case "tpe":
-                return baselines.tpe(self._ledger, self.study, self._distributions)
+                return baselines.tpe(self._ledger, lambda: self.study, self._distributions)
             case "grid":
                 return baselines.grid(self._ledger)
         return iter(())

@@ -8,10 +8,11 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from autotune.tuning.standings import RECENT_TRIALS, Standings
 from autotune.tuning.tuner import Tuner
 
 #: Trials in a row for one workload. Moving to another means making its arrays and reference.
-_FIRST_SLICE, _SLICE = 8, 16
+_FIRST_SLICE, _SLICE = 8, RECENT_TRIALS
 
 
 @dataclass(frozen=True)
@@ -45,36 +46,34 @@ def turns(calls: Mapping[Tuner, float], budget: Budget, start: float) -> Iterato
     total = budget.total_trials(len(calls)) or math.inf
 
     def may_go_on(tuner: Tuner) -> bool:
-        if tuner.is_exhausted or not tuner.trials:
+        if tuner.is_exhausted or not tuner.standings.count:
             return not tuner.is_exhausted
-        spent = sum(len(other.new_trials) + (not other.trials) for other in calls)
+        spent = sum(other.statuses.total() + (not other.standings.count) for other in calls)
         finals_seconds = sum(other.final_seconds for other in calls)
         return (
             spent < total
-            and (budget.is_shared or len(tuner.new_trials) < (budget.trials or math.inf))
+            and (budget.is_shared or tuner.statuses.total() < (budget.trials or math.inf))
             and time.monotonic() - start + finals_seconds < (budget.seconds or math.inf)
         )
 
     first_slice = min(_FIRST_SLICE, max(total // len(calls), 1))
     for tuner in sorted(calls, key=lambda tuner: -calls[tuner] * tuner.job.workload.bytes_moved):
-        while len(tuner.trials) < first_slice and may_go_on(tuner):
+        while tuner.standings.count < first_slice and may_go_on(tuner):
             yield tuner
     while waiting := list(filter(may_go_on, calls)):
-        tuner = max(waiting, key=lambda tuner: calls[tuner] * _promise_seconds(tuner))
+        tuner = max(waiting, key=lambda tuner: calls[tuner] * _promise_seconds(tuner.standings))
         for _ in range(_SLICE):
             if may_go_on(tuner):
                 yield tuner
 
 
-def _promise_seconds(tuner: Tuner) -> float:
+def _promise_seconds(standings: Standings) -> float:
     """The time that one more trial may be expected to take off a call.
 
     What is left to gain after n trials falls about as 1/n, so one more gains about 1/n². A workload whose
     last slice gained much is likely to go on so.
     """
-    best = tuner.best
+    best, count = standings.best, standings.count
     if best is None or best.timing is None:
         return math.inf  # it works soon, or it fails soon
-    before = max((trial.speedup or 1 for trial in tuner.trials[:-_SLICE]), default=1)
-    recent_gain = max(1 - before / (best.speedup or 1), 0)
-    return best.timing.p50 * (1 / len(tuner.trials) ** 2 + recent_gain / len(tuner.trials) / 4)
+    return best.timing.p50 * (1 / count**2 + standings.recent_gain / count / 4)

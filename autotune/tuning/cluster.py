@@ -9,7 +9,7 @@ import os
 import tempfile
 import uuid
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,11 +18,12 @@ import distributed
 from filelock import FileLock
 
 from autotune.log import reading, writing
-from autotune.log.record import Record, Setting, winner, winners
+from autotune.log.record import Record, Setting, winners
 from autotune.measure.measurer import TuningError
 from autotune.measure.protocol import Job
 from autotune.tuning.budget import Budget
 from autotune.tuning.session import Outcome, Progress, Report, Session, run_here
+from autotune.tuning.standings import Standings
 
 _WAIT_SECONDS = 30
 _dask: Any = distributed  # it has few type annotations
@@ -107,17 +108,17 @@ class _Inbox:
     def __init__(self, session: Session, progress: Report) -> None:
         self._session, self._progress = session, progress
         self._records: dict[bytes, Record] = {}
-        self._trials: dict[Setting, list[Record]] = defaultdict(list)
+        self._standings: dict[Setting, Standings] = defaultdict(Standings)
 
     def add(self, line: bytes) -> Record:
         if line not in self._records:
             record = self._records[line] = Record.from_line(line)
             writing.append(self._session.log, [record])
             if record.role == "trial":
-                self._trials[record.setting].append(record)
-                done = sum(map(len, self._trials.values()))
+                self._standings[record.setting].add(record)
+                done = sum(standings.count for standings in self._standings.values())
                 total = self._session.budget.total_trials(len(self._session.calls))
-                self._progress(Progress(record, winner(self._trials[record.setting]), done, total))
+                self._progress(Progress(record, self._standings[record.setting].best, done, total))
         return self._records[line]
 
     def conclude(self, result: _Result | BaseException, label: str) -> Outcome | TuningError:
@@ -126,8 +127,8 @@ class _Inbox:
         if isinstance(result, BaseException):
             return TuningError(f"{label} failed on a worker: {type(result).__name__}: {result}")
         lines, ending = result
-        trials = [record for record in map(self.add, lines) if record.role == "trial"]
-        return ending if isinstance(ending, TuningError) else Outcome(Record.from_line(ending), trials)
+        statuses = Counter(record.status for record in map(self.add, lines) if record.role == "trial")
+        return ending if isinstance(ending, TuningError) else Outcome(Record.from_line(ending), statuses)
 
 
 def _tune(errand: _Errand) -> _Result:

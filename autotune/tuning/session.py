@@ -71,7 +71,7 @@ class Outcome:
     """How the tuning of one workload ended."""
 
     winner: Record
-    trials: list[Record]  # those of this run
+    statuses: Counter[str]  # of the trials of this run
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,11 @@ def run_here(session: Session, progress: Report) -> dict[Job, Outcome | TuningEr
                 outcomes[tuner.job], tuner.is_exhausted = error, True
                 continue
             if trial:
-                done = sum(len(other.new_trials) for other in calls)
-                progress(Progress(trial, tuner.best, done, budget.total_trials(len(calls))))
+                done = sum(other.statuses.total() for other in calls)
+                progress(Progress(trial, tuner.standings.best, done, budget.total_trials(len(calls))))
         for tuner in [tuner for tuner in calls if tuner.job not in outcomes]:
             try:
-                outcomes[tuner.job] = Outcome(tuner.finish(), tuner.new_trials)
+                outcomes[tuner.job] = Outcome(tuner.finish(), tuner.statuses)
             except TuningError as error:
                 outcomes[tuner.job] = error
     return outcomes
@@ -166,14 +166,14 @@ def _result(jobs: list[Job], outcomes: dict[Job, Outcome | TuningError]) -> Tune
         return sum(seconds * speedup for seconds, speedup in zip(times, speedups, strict=True)) / sum(times)
 
     intervals = [record.interval or (math.nan, math.nan) for record in records]
-    trials = [trial for outcome in found.values() for trial in outcome.trials]
+    statuses = sum((outcome.statuses for outcome in found.values()), Counter[str]())
     return TuneResult(
         config=dict(records[times.index(max(times))].config),
         seconds=sum(times),
         speedup=overall([record.speedup or math.nan for record in records]),
         interval=(overall([low for low, _ in intervals]), overall([high for _, high in intervals])),
         default_won=all(r.config == templates.default(r.setting.workload, r.setting.target) for r in records),
-        trials=len(trials),
-        failures=dict(Counter(trial.status for trial in trials if trial.status != OK)),
+        trials=statuses.total(),
+        failures={kind: count for kind, count in statuses.items() if kind != OK},
         winners=records,
     )

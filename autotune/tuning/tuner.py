@@ -20,6 +20,7 @@ from autotune.measure.protocol import Effort, Failure, Job, Rounds
 from autotune.measure.timing import median_interval, speedups
 from autotune.runtime import devices
 from autotune.tuning import verdicts
+from autotune.tuning.standings import FINALISTS, Standings
 from schedules import templates
 from schedules.schedule import CpuLaunch
 from schedules.space import Config
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 _TRIAL = Effort(least_rounds=3, most_rounds=7, seconds=0.05)
 _HEAT = Effort(least_rounds=5, most_rounds=21, seconds=0.5)
 _DUEL = Effort(least_rounds=11, most_rounds=41, seconds=0.3)
-_FINALISTS = 6
 #: A trial is dropped early when it is this much slower than the last that would make the final.
 _HOPELESS = 1.1
 #: What twice the threads must gain in the final: they take cores from other work, and suffer from it.
@@ -59,26 +59,27 @@ class Tuner:
         self._space = templates.space(job.workload, target)
         self.default = templates.default(job.workload, target)
         # Configs are rebuilt from the space's own values. Sorting makes the lines' order of no account.
-        self._earlier = [
+        earlier = [
             replace(record, config=self._space.closest(record.config))
             for record in sorted(reading.read(log, job.workload).records, key=lambda record: record.time)
             if record.setting == self._setting and record.config in self._space
         ]
-        #: Every trial of this workload under these conditions, oldest first; then only this run's.
-        self.trials = [record for record in self._earlier if record.role == "trial"]
-        self.new_trials: list[Record] = []
+        trials = [record for record in earlier if record.role == "trial"]
+        self._history = [(record.config, record.cost) for record in trials]
+        self._named = named = winner(record for record in earlier if record.role == "winner")
+        self._is_settled = named is not None and all(trial.time < named.time for trial in trials)
+        #: Of every trial of this workload under these conditions.
+        self.standings = Standings(trials)
+        #: How many of this run's trials ended in each way.
+        self.statuses = Counter[str]()
         self.is_exhausted = False
+        self._first_failure: Record | None = None
         self._trial_seconds = 0.0
-
-    @property
-    def best(self) -> Record | None:
-        """The fastest trial so far, which is what the log offers until a winner is named."""
-        return winner(self.trials)
 
     @property
     def final_seconds(self) -> float:
         """Roughly how long `finish` will take."""
-        return self._trial_seconds * min(2 * len(self.trials), _FINALISTS + 3)
+        return self._trial_seconds * min(2 * self.standings.count, FINALISTS + 3)
 
     def trial(self) -> Record | None:
         """Measure and log one more config, unless none is left."""
@@ -92,20 +93,19 @@ class Tuner:
         seconds = time.monotonic() - start
         self._trial_seconds = min(self._trial_seconds or seconds, seconds)
         writing.append(self._log, [record])
-        self.trials.append(record)
-        self.new_trials.append(record)
+        self.standings.add(record)
+        self.statuses[record.status] += 1
         self._search.tell(config, record.cost)
-        if len(self.new_trials) >= _PATIENCE and not any(trial.timing for trial in self.trials):
-            raise self._all_failed(self.new_trials)
+        if self.statuses.total() >= _PATIENCE and not self.standings.best:
+            raise self._all_failed(self.statuses)
         return record
 
     def finish(self) -> Record:
         """Name the winner. Unless a config is surely faster than the default, that is the default."""
-        named = winner(record for record in self._earlier if record.role == "winner")
-        if named and not self.new_trials and all(trial.time < named.time for trial in self.trials):
-            return named
+        if self._named and self._is_settled and not self.statuses:
+            return self._named
         configs = [self.default]
-        for record in (named, self.best, *self._ranking()[:_FINALISTS]):
+        for record in (self._named, self.standings.best, *self.standings.finalists):
             if record and record.config not in configs:
                 configs.append(record.config)
         try:
@@ -125,7 +125,8 @@ class Tuner:
             self._space,
             strategy=self._strategy,
             seed=self._seed,
-            history=[(record.config, record.cost) for record in self.trials],
+            history=self._history,
+            keeps_study=False,
             first=[self.default, *itertools.islice(seeds, _SEEDS)],
             **(self._guidance() if self._strategy == "xgboost" else {}),
         )
@@ -149,7 +150,7 @@ class Tuner:
             if config == self.default or not self._default_works:
                 (rounds,) = self._measurer.race(self.job, [config], _TRIAL)
                 return self._timed(config, "trial", rounds, 1.0 if config == self.default else None)
-            bar = min((record.speedup or 0 for record in self._ranking()[:_FINALISTS]), default=0)
+            bar = min((record.speedup or 0 for record in self.standings.finalists), default=0)
             effort = replace(_TRIAL, hopeless_speedup=bar / _HOPELESS)
             rounds, reference = self._measurer.race(self.job, [config, self.default], effort)
         except Failure as failure:
@@ -167,7 +168,8 @@ class Tuner:
         writing.append(self._log, failures)
         configs = [config for config in configs if all(config != record.config for record in failures)]
         if not configs:
-            raise self._all_failed([record for record in self.new_trials if record.status != OK] or failures)
+            kinds = Counter({kind: count for kind, count in self.statuses.items() if kind != OK})
+            raise self._all_failed(kinds or Counter(record.status for record in failures))
 
         heat = list(zip(configs, self._measurer.race(self.job, configs, _HEAT), strict=True))
         reference = heat[0][1] if configs[0] == self.default else None
@@ -204,20 +206,17 @@ class Tuner:
         handing_over = (threads > 1) * _BUSY_POOL_SECONDS / record.timing.p50
         return record.cost * (1 + handing_over) * math.pow(_DOUBLING_THREADS, math.log2(threads))
 
-    def _ranking(self) -> list[Record]:
-        return sorted(
-            (record for record in self.trials if record.timing), key=lambda record: record.cost or 0
-        )
-
     def _timed(self, config: Config, role: Role, rounds: Rounds, speedup: float | None) -> Record:
         return verdicts.timed(self._setting, self.label, config, role, rounds, speedup)
 
     def _failed(self, config: Config, role: Role, failure: Failure) -> Record:
-        return verdicts.failed(self._setting, self.label, config, role, failure)
+        record = verdicts.failed(self._setting, self.label, config, role, failure)
+        self._first_failure = self._first_failure or record
+        return record
 
-    def _all_failed(self, failures: list[Record]) -> TuningError:
-        kinds = Counter(record.status for record in failures)
+    def _all_failed(self, kinds: Counter[str]) -> TuningError:
+        assert self._first_failure
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         return TuningError(
-            f"every candidate for {self.label} failed ({counts}); the first cause: {failures[0].error}"
+            f"every candidate for {self.label} failed ({counts}); the first cause: {self._first_failure.error}"
         )
