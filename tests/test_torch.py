@@ -189,6 +189,15 @@ def test_calls_keep_no_references():
     assert references() == references()
 
 
+def test_a_prepared_call_serves_no_tensor_of_another_layout():
+    base = torch.arange(64.0)
+    square = base[:16].view(4, 4)
+    others = square.T, base.view(8, 8)[:4, :4], base[1:17].view(4, 4), square.int(), square[:3], square[None]
+    for x in (square, *others, base[0], base[:0], square):
+        for _ in range(2):
+            torch.testing.assert_close(at.add(x, x), x + x)
+
+
 def test_a_negated_view_reads_right_and_is_no_out():
     z = torch.randn(6, dtype=torch.complex64)
     for x in (z.imag, z.conj().imag):
@@ -215,6 +224,7 @@ def emptied(x):
         (lambda x: torch.nested.as_nested_tensor(x, layout=torch.jagged), "nested"),
         (lambda x: torch._subclasses.FakeTensorMode().from_tensor(x), "FakeTensor"),
         (emptied, "no memory"),
+        (torch.Tensor.to_mkldnn, "to_dense"),
     ],
 )
 def test_other_tensors_are_refused_even_after_a_plain_call(spoil, message):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -49,12 +50,22 @@ def _signature(tensor: torch.Tensor) -> Hashable:
             not tensor.data_ptr(),
             tensor.requires_grad and is_grad_enabled(),
             forward_ad._current_level >= 0 and _has_tangent(tensor),
+            is_grad_enabled(),
             _is_tracing(),
             _dispatch_modes(),
             get_default_dtype(),
         )
     except RuntimeError:  # it has no strides or no memory, which `convert` will explain
         return None
+
+
+def _is_in_mode(differentiates: bool, default_dtype: torch.dtype) -> bool:
+    """The part of a signature that is the same for every tensor."""
+    return (
+        is_grad_enabled() is differentiates
+        and get_default_dtype() is default_dtype
+        and not (forward_ad._current_level >= 0 or _is_tracing() or _dispatch_modes())
+    )
 
 
 def _has_tangent(tensor: torch.Tensor) -> bool:
@@ -123,6 +134,13 @@ class Tensors(Framework):
     def promotion(self) -> Promotion:
         return TorchPromotion(DTYPES[get_default_dtype()])
 
+    def probes(self) -> Sequence[tuple[Callable[[Any], object], object]]:
+        return [(torch.Tensor.is_neg, False)] + [(attrgetter("requires_grad"), False)] * is_grad_enabled()
+
+    def mode_test(self) -> Callable[[], bool] | None:
+        test = partial(_is_in_mode, is_grad_enabled(), get_default_dtype())
+        return test if test() else None
+
     def planning(self) -> AbstractContextManager[object]:
         return torch.inference_mode(False)  # which turns gradients on as well
 
@@ -158,4 +176,4 @@ def _hide_from_dynamo(*functions: Callable[..., Any]) -> None:
         frames.set_code_exec_strategy(function.__code__, skip)
 
 
-_hide_from_dynamo(Dispatcher._miss, _signature, Tensors.mark_written, Tensors.apply_guard)
+_hide_from_dynamo(Dispatcher._miss, _signature, _is_in_mode, Tensors.mark_written, Tensors.apply_guard)

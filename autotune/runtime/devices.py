@@ -90,6 +90,14 @@ class Framework(ABC):
     def promotion(self) -> Promotion: ...
 
     @abstractmethod
+    def probes(self) -> Sequence[tuple[Callable[[Any], object], object]]:
+        """Questions to an array, with their answers, for the part of a signature that DLPack leaves out."""
+
+    @abstractmethod
+    def mode_test(self) -> Callable[[], bool] | None:
+        """Tells whether the library is still in its present mode. None if probes do not suffice in that."""
+
+    @abstractmethod
     def planning(self) -> AbstractContextManager[object]:
         """The mode to trace a function in, in which a closed-over array cannot hide that it is tracked."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from autotune.arguments import Call, Leaf
 from autotune.runtime import cpu, memory
 from autotune.runtime.devices import NUMPY, Arrays, Framework
-from autotune.runtime.native import records
+from autotune.runtime.native import dlpack, records
 from autotune.runtime.native.python import WRITEABLE
 from autotune.runtime.native.records import ARENA_SLOT, NOWHERE, ZERO_SLOT, Word
 from schedules.plan import Array, Buffer, Step
@@ -57,6 +57,7 @@ class _Preparer:
         prepared = self.prepared
         given = [leaf for leaf in self.leaves.values() if leaf.position != NOWHERE]
         lengths = Counter(leaf.position for leaf in given if leaf.item != NOWHERE)
+        prepared.is_usual = self.arrays.mode_test() if isinstance(self.arrays, Framework) else None
         prepared.tuples = [records.TupleArgument(*each) for each in lengths.items()]
         for leaf in self.leaves.values():
             key = Buffer("argument", leaf.name)
@@ -86,7 +87,10 @@ class _Preparer:
         else:
             misalignment = arrays.address(array) % records.GPU_ALIGNMENT_BYTES
             expected: tuple[object, object, int] = type(array), arrays.signature(array), misalignment
-            self.prepared.foreign_arrays.append(records.ForeignArgument(*place, *expected, arrays.signature))
+            argument = records.ForeignArgument(*place, *expected, arrays.signature, [], [])
+            if isinstance(arrays, Framework) and (known := dlpack.layout_of(array)):
+                argument.layout, argument.probes = [known], [records.Probe(*each) for each in arrays.probes()]
+            self.prepared.foreign_arrays.append(argument)
         return slot
 
     def place_results(self, returned: Sequence[int | None]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from autotune.runtime.native import python, records
+from autotune.runtime.native import dlpack, python, records
 from autotune.runtime.native.function import Function, Words
 from autotune.runtime.native.python import NULL
 from autotune.runtime.native.records import ALIGNMENT_BYTES, WORD_BYTES
@@ -30,6 +30,7 @@ def emit(module: ir.Module, isa: Isa) -> None:
     """Define `entry`, with the signature of METH_FASTCALL | METH_KEYWORDS. It needs the pool's `launch`."""
     entry = Function(module, isa, "entry", 4)
     _emit_allocate(Function(module, isa, "allocate", 3))
+    _emit_recognise(Function(module, isa, "recognise", 2))
     _Attempt(Function(module, isa, "attempt", 6)).emit()
     _emit_entry(entry)
 
@@ -81,6 +82,31 @@ def _emit_allocate(code: Function) -> None:
             deliver(array, data)
 
 
+def _emit_recognise(code: Function) -> None:
+    """The address of a foreign array that is surely the one expected, and else null."""
+    address, array = code.parameters
+    expected, room = code.record(records.ForeignArgument, address), code.stack_words(dlpack.TENSOR_WORDS)
+    tensor = code.record(dlpack.Tensor, room.address)
+    code.leave_if(expected.layout.count.equals(0), NULL)
+    layout = expected.layout[0]
+
+    def give_up_if(condition: Value) -> None:
+        with code.when(condition):
+            code.invoke("PyErr_Clear")  # if anything is wrong with the array, its signature will show it
+            code.leave(NULL)
+
+    give_up_if(code.invoke_at(layout.describe, array, room.address).differs(0))
+    give_up_if(tensor.device.differs(layout.device) | tensor.rank_and_dtype.differs(layout.rank_and_dtype))
+    for axis, extent in layout.shape.numbered():
+        give_up_if(code.words(tensor.shape)[axis].differs(extent))
+        give_up_if(code.words(tensor.strides)[axis].differs(layout.strides[axis]))
+    for probe in expected.probes:
+        with code.owning(code.invoke("PyObject_CallOneArg", probe.function, array)) as answer:
+            give_up_if(answer.differs(probe.answer))
+    give_up_if(tensor.data.equals(NULL))
+    code.leave(tensor.data + tensor.byte_offset)
+
+
 class _Attempt:
     """Run one prepared call, or return _MISS if the arguments are not those that it was prepared for."""
 
@@ -97,6 +123,7 @@ class _Attempt:
         self.match_keywords()
         self.match_ndarrays()
         self.match_other_arguments()
+        self.match_foreign_arrays()
         self.separate_overlaps()
         for check in call.checks:
             code.invoke("Py_DecRef", python.call(code, check.function, self.fetch(check)))
@@ -161,16 +188,31 @@ class _Attempt:
         for expected in call.objects:
             value = self.fetch(expected, python.type_of(code, expected.value))
             python.require_equal(code, value, expected.value, _MISS)
+
+    def match_foreign_arrays(self) -> None:
+        code, call = self.code, self.call
         for expected in call.foreign_arrays:
-            array = self.fetch(expected, expected.type)
-            with code.when(array.differs(self.memo[_ARRAY])), code.owning(self.memo[_SIGNATURE]):
-                self.memo[_ARRAY] = self.memo[_SIGNATURE] = NULL
-                self.memo[_SIGNATURE] = python.call(code, expected.signature_of, array)
-                self.memo[_ARRAY] = array
-            python.require_equal(code, self.memo[_SIGNATURE], expected.signature, _MISS)
-            address = python.call_for_integer(code, call.address_of, array)
-            self.miss_if((address % records.GPU_ALIGNMENT_BYTES).differs(expected.misalignment_bytes))
-            self.slots[expected.slot] = address
+            self.fetch(expected, expected.type)
+        is_usual = Variable(~python.is_none(code, call.is_usual))
+        with code.when(is_usual.get()), code.owning(python.call(code, call.is_usual)) as answer:
+            is_usual.set(answer.equals(code.symbol("True")))
+        for expected in call.foreign_arrays:
+            array, address = self.fetch(expected), Variable(code.index(NULL))
+            with code.when(is_usual.get()):
+                address.set(code.invoke("recognise", expected.address, array))
+            with code.when(address.get().equals(NULL)):
+                self.match_signature(array, expected)
+                address.set(python.call_for_integer(code, call.address_of, array))
+            self.miss_if((address.get() % records.GPU_ALIGNMENT_BYTES).differs(expected.misalignment_bytes))
+            self.slots[expected.slot] = address.get()
+
+    def match_signature(self, array: Value, expected: Any) -> None:
+        code = self.code
+        with code.when(array.differs(self.memo[_ARRAY])), code.owning(self.memo[_SIGNATURE]):
+            self.memo[_ARRAY] = self.memo[_SIGNATURE] = NULL
+            self.memo[_SIGNATURE] = python.call(code, expected.signature_of, array)
+            self.memo[_ARRAY] = array
+        python.require_equal(code, self.memo[_SIGNATURE], expected.signature, _MISS)
 
     def separate_overlaps(self) -> None:
         """Where an argument has to be copied, start again with the copy in its place."""

@@ -31,10 +31,12 @@ class Function(Code):
         raw = self.call(name, llvm_type(returns), *(self.index(argument).raw for argument in arguments))
         return Value(self, raw, returns).cast(DType.INT64)
 
-    def invoke_at(self, address: Value, *arguments: Index) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [WORD] * len(arguments))
+    def invoke_at(self, address: Value, *arguments: Index) -> Value:
+        """Call a C function that returns an `int`, or nothing."""
+        signature = ir.FunctionType(llvm_type(DType.INT32), [WORD] * len(arguments))
         function = self.builder.inttoptr(address.raw, signature.as_pointer())
-        self.builder.call(function, [self.index(argument).raw for argument in arguments])
+        raw = self.builder.call(function, [self.index(argument).raw for argument in arguments])
+        return Value(self, raw, DType.INT32)
 
     def symbol(self, name: str) -> Value:
         """The address that the linker gives a name."""

@@ -17,7 +17,7 @@ import numpy as np
 
 from autotune.runtime import cache, jit
 from autotune.runtime.host import MAX_THREADS, host_isa
-from autotune.runtime.native import entry, pool
+from autotune.runtime.native import entry, pool, python
 from schedules.lowering import compiler
 from schedules.lowering.code import new_module
 
@@ -26,7 +26,8 @@ _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 #: Positions in NumPy's table of C functions, which its ABI fixes.
 _NUMPY_FUNCTIONS = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 
-_OBJECTS = {"None": None, "float": float, "tuple": tuple, "ndarray": np.ndarray, "uint8": np.dtype(np.uint8)}
+_OBJECTS = {"None": None, "True": True, "float": float, "tuple": tuple}
+_OBJECTS |= {"ndarray": np.ndarray, "uint8": np.dtype(np.uint8)}
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -38,17 +39,8 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def _python_function(name: str, returns: Any, *parameters: Any) -> Any:
-    """A prototype of our own: the attributes of `ctypes.pythonapi` are shared with other libraries."""
-    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
-
-
 def _numpy_functions() -> dict[str, int]:
-    capsule = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-    pointer = ctypes.POINTER(ctypes.c_void_p)
-    table = _python_function("PyCapsule_GetPointer", pointer, ctypes.py_object, ctypes.c_char_p)(
-        capsule, None
-    )
+    table = python.capsule_words(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
     return {name: table[position] for name, position in _NUMPY_FUNCTIONS.items()}
 
 
@@ -69,7 +61,7 @@ _library = jit.link(
     {"pool": _pool_address, **{name: id(value) for name, value in _OBJECTS.items()}, **_numpy_functions()},
 )
 _definition = _MethodDefinition(b"entry", _library["entry"], _FASTCALL_WITH_KEYWORDS)
-_new_function = _python_function(
+_new_function = python.api_function(
     "PyCFunction_NewEx",
     ctypes.py_object,
     ctypes.POINTER(_MethodDefinition),
@@ -80,7 +72,7 @@ _work = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(_library["work"])
 _workers: list[threading.Thread] = []
 
 # Workers and entry points outlive this module when the interpreter exits, so these are never freed.
-_python_function("Py_IncRef", None, ctypes.py_object)((_memory, _library, _definition, _OBJECTS))
+python.api_function("Py_IncRef", None, ctypes.py_object)((_memory, _library, _definition, _OBJECTS))
 
 
 def new_entry(state: list[Any]) -> Callable[..., Any]:

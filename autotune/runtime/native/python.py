@@ -1,6 +1,7 @@
 """CPython's and NumPy's objects, as generated code sees them."""
 
 # No `from __future__ import annotations`: the fields' types are read at run time.
+import ctypes
 from typing import Any
 
 from autotune.runtime.native.function import Function, Words
@@ -26,6 +27,17 @@ class _ArrayFields:
     base: int
     dtype: int
     flags: int
+
+
+def api_function(name: str, returns: Any, *parameters: Any) -> Any:
+    """A prototype of our own: the attributes of `ctypes.pythonapi` are shared with other libraries."""
+    return ctypes.PYFUNCTYPE(returns, *parameters)((name, ctypes.pythonapi))
+
+
+def capsule_words(capsule: object, name: bytes | None) -> Any:
+    """The table of C functions that a capsule holds."""
+    words = ctypes.POINTER(ctypes.c_int64)
+    return api_function("PyCapsule_GetPointer", words, ctypes.py_object, ctypes.c_char_p)(capsule, name)
 
 
 def array_fields(code: Function, array: Value) -> Any:

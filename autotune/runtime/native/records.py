@@ -76,12 +76,32 @@ class NumpyArgument(Place):
 
 
 @record
+class Layout:
+    """A DLPack tensor less its address."""
+
+    describe: int  # the C function that fills one in
+    device: int
+    rank_and_dtype: int
+    shape: list[int]
+    strides: list[int]
+
+
+@record
+class Probe:
+    function: object
+    answer: object  # the very object that it must return
+
+
+@record
 class ForeignArgument(Place):
     slot: int
     type: object
     signature: object  # what `signature_of` must return
     misalignment_bytes: int
     signature_of: object
+    #: While `is_usual()`, an array with memory, this layout and these answers is known to have the signature.
+    layout: list[Layout]  # one, or none
+    probes: list[Probe]
 
 
 @record
@@ -149,6 +169,7 @@ class PreparedCall:
     objects: list[ObjectArgument] = field(default_factory=list)
     foreign_arrays: list[ForeignArgument] = field(default_factory=list)
     address_of: object = None  # gives a foreign array's address
+    is_usual: object = None  # tells whether their library is in the mode that the call was prepared in
     overlaps: list[Overlap] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     results: list[Allocation] = field(default_factory=list)
