@@ -75,6 +75,14 @@ class Expr:
         return self.op in REDUCTIONS
 
     @property
+    def is_under_peak(self) -> bool:
+        """Whether it is one of softmax's exponentials, which are 1 at most in a line without NaN."""
+        match self:
+            case Expr("exp2", _, (Expr("multiply", _, (Expr("subtract", _, (_, Expr("peak"))), _)),)):
+                return True
+        return False
+
+    @property
     def index(self) -> int:
         """Which input or scalar a leaf reads."""
         assert isinstance(self.value, int)

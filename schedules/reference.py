@@ -180,7 +180,7 @@ class _Evaluation:
             case Expr(is_reduction=True):
                 lines = _mapped(args[0], lambda x: np.broadcast_to(x, self._shape).swapaxes(self._axis, -1))
                 return _mapped(_reduce(expr.op, lines), lambda x: x.swapaxes(self._axis, -1))
-            case Expr("exp2", _, (Expr("multiply", _, (Expr("subtract", _, (_, Expr("peak"))), _)),)):
+            case Expr(is_under_peak=True):
                 return allowances.exponential(args[0])
             case Expr("divide", _, (Expr("constant", value=1), Expr("mass"))):  # a mass of 0 is +0
                 return corners(lambda mass: 1 / np.abs(mass), args[1])

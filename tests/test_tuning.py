@@ -196,11 +196,8 @@ def test_a_shared_budget_goes_where_the_time_is():
 
         def __init__(self, seconds):
             self.trial = logged(DEFAULT, seconds)
-            self.job, self.standings, self.statuses = (
-                SimpleNamespace(workload=WORKLOAD),
-                Standings(),
-                Counter(),
-            )
+            self.job = SimpleNamespace(workload=WORKLOAD)
+            self.standings, self.statuses = Standings(), Counter()
 
     calls = {FakeTuner(1e-6): 1, FakeTuner(1e-3): 1, FakeTuner(1e-6): 100_000}
     for tuner in turns(calls, Budget(200, None, is_shared=True), time.monotonic()):

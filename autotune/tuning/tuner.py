@@ -217,6 +217,5 @@ class Tuner:
     def _all_failed(self, kinds: Counter[str]) -> TuningError:
         assert self._first_failure
         counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-        return TuningError(
-            f"every candidate for {self.label} failed ({counts}); the first cause: {self._first_failure.error}"
-        )
+        cause = self._first_failure.error
+        return TuningError(f"every candidate for {self.label} failed ({counts}); the first cause: {cause}")

@@ -13,11 +13,18 @@ from schedules.lowering.values import Index, Value
 from schedules.workload import COLUMNS, ROWS
 
 SMALLEST_STREAM_BYTES = 16
+CACHE_LINE_BYTES = 64
 
 
-def prefetch(pointer: Pointer, for_writing: bool) -> None:
-    flags = (ir.IntType(32)(flag) for flag in (int(for_writing), 3, 1))  # keep in every cache; data
-    pointer.code.call("llvm.prefetch.p0", ir.VoidType(), pointer.raw, *flags)
+def prefetch(span: Span | PackedSpan, number: int, distance: Index, for_writing: bool) -> None:
+    """Once for each cache line of an operand, counting from the first span of the loop's turn."""
+    run = span.run(number)
+    first, size = span.offset * run.dtype.bytes, run.lanes * run.dtype.bytes
+    flags = [ir.IntType(32)(flag) for flag in (int(for_writing), 3, 1)]  # keep in every cache; data
+    for offset in range(-first % CACHE_LINE_BYTES, size, CACHE_LINE_BYTES) if run.is_contiguous else [0]:
+        run.pointer.code.call(
+            "llvm.prefetch.p0", ir.VoidType(), (run.pointer + offset + distance).raw, *flags
+        )
 
 
 class Span:
@@ -63,18 +70,18 @@ class PackedSpan:
     mask: None = None
 
     @property
-    def elements(self) -> range:
-        return range(self.vector * self.lanes, (self.vector + 1) * self.lanes)
+    def offset(self) -> int:
+        return self.vector * self.lanes
 
     def run(self, number: int) -> Run:
-        return Run.at(self.place, number, COLUMNS, self.elements.start, self.lanes)
+        return Run.at(self.place, number, COLUMNS, self.offset, self.lanes)
 
     def load(self, number: int) -> Value:
         operand = self.place.frame.program.operands[number]
         if operand.moves(COLUMNS):
             return self.run(number).load()
         by_row = Run.at(self.place, number, ROWS, 0, self.rows).load()
-        return by_row.shuffle([element // self.columns for element in self.elements])
+        return by_row.shuffle([(self.offset + lane) // self.columns for lane in range(self.lanes)])
 
     def store(self, number: int, value: Value) -> None:
         _store(self.run(number), value, None, self.stream)
@@ -87,11 +94,11 @@ def _first_lanes(code: Code, count: Index, lanes: int) -> Value | None:
 
 
 def _store(run: Run, value: Value, mask: Value | None, stream: bool) -> None:
-    size = run.lanes * run.dtype.bytes
+    code = value.code
+    size = min(run.lanes * run.dtype.bytes, code.isa.vector_bytes)
     if not stream or mask is not None or not run.is_contiguous or size < SMALLEST_STREAM_BYTES:
         run.store(value, mask)
         return
-    code = value.code
     with code.builder.if_else((run.pointer.address % size).equals(0).raw) as (aligned, misaligned):
         with aligned:
             store = run.pointer.store(value.spread(run.lanes), size)

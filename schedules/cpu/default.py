@@ -9,8 +9,8 @@ import math
 from collections.abc import Iterator
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
-from schedules.cpu.space import can_pack, space, widest_lanes
-from schedules.cpu.tiling import CACHE_LINE_BYTES
+from schedules.cpu.access import CACHE_LINE_BYTES
+from schedules.cpu.space import can_pack, register_lanes, space
 from schedules.passes import passes, widest_bytes
 from schedules.space import Config
 from schedules.target import CpuTarget
@@ -25,7 +25,7 @@ CACHE_SET_BYTES, CACHE_WAYS = 4096, 8  # rows so far apart fall in one set of th
 
 
 def default(workload: Workload, target: CpuTarget) -> Config:
-    legal, lanes = space(workload, target), widest_lanes(workload.program, target)
+    legal, lanes = space(workload, target), register_lanes(workload.program, target)
     work = _instructions(workload, lanes)
     threads = max(n for n in legal.knobs["threads"] if n == 1 or n * INSTRUCTIONS_A_THREAD <= work)
     config = {name: values[0] for name, values in legal.knobs.items()} | {"lanes": lanes, "threads": threads}

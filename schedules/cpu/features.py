@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 
 from schedules.arithmetic import ceil_div
-from schedules.cpu.access import SMALLEST_STREAM_BYTES
+from schedules.cpu.access import CACHE_LINE_BYTES, SMALLEST_STREAM_BYTES
 from schedules.cpu.knobs import CodeKnobs
 from schedules.cpu.space import split_config, unrolled_vectors
-from schedules.cpu.tiling import CACHE_LINE_BYTES, Tiling, bundle_lines, step_length, task_count, tiling
+from schedules.cpu.tiling import Tiling, bundle_lines, step_length, task_count, tiling
 from schedules.features import PAGE_BYTES, Features, of_knobs, of_workload
 from schedules.passes import slot_count
 from schedules.space import Config

@@ -18,7 +18,8 @@ class CodeKnobs:
     #: down rows shorter than a vector, several to a vector, and wastes no lanes. "across" follows
     #: very short rows with a lane for each, at the price of strided loads and stores.
     walk: Literal["along", "down", "packed", "across"]
-    #: Elements in a vector. Fewer than the hardware's suit short rows.
+    #: Elements in a vector. Fewer than a register holds suit short rows. More interleave the steps of a long
+    #: function, such as exp, over several registers, which then share each constant that is loaded.
     lanes: int
     #: Rows, or vectors of columns, that are walked together. They hide each other's latency, and rows
     #: share the shuffles that fold their lanes. Each costs registers.

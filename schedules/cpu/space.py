@@ -16,7 +16,7 @@ from schedules.cpu.tiling import bundle_lines, scratch_bytes, step_length, task_
 from schedules.lowering.cascade import RUN_STEPS, most_steps
 from schedules.lowering.frame import nest_parameters
 from schedules.lowering.sweep import phases
-from schedules.passes import follows_peak, passes, slot_count, widest_bytes
+from schedules.passes import COSTS, follows_peak, passes, slot_count, widest_bytes
 from schedules.schedule import CpuLaunch, Schedule, Variant
 from schedules.space import Config, Space
 from schedules.target import CpuTarget
@@ -28,8 +28,14 @@ LEAST_PART_ELEMENTS = 2048
 LONGEST_ACROSS = 10
 
 
-def widest_lanes(program: Program, target: CpuTarget) -> int:
+def register_lanes(program: Program, target: CpuTarget) -> int:
     return target.isa.vector_bytes // widest_bytes(program)
+
+
+def most_registers(program: Program, target: CpuTarget) -> int:
+    """How many one vector may span. AVX-512's functions are short, and their constants stay in registers."""
+    has_function = any(COSTS.get(expr.op, 0) >= COSTS["exp2"] for expr in program.nodes)
+    return 4 if has_function and target.isa.family != "avx512" else 1
 
 
 def can_pack(workload: Workload, lanes: int) -> bool:
@@ -50,7 +56,7 @@ def split_config(config: Config) -> tuple[CodeKnobs, TaskKnobs]:
 
 
 def space(workload: Workload, target: CpuTarget) -> Space:
-    program, lanes = workload.program, widest_lanes(workload.program, target)
+    program, lanes = workload.program, register_lanes(workload.program, target)
     walks = {"rows": ["along"], "columns": ["down"], "broadcast": ["along", "down"]}[program.kind]
     if program.kind != "rows" and can_pack(workload, lanes):
         walks.append("packed")
@@ -63,9 +69,10 @@ def space(workload: Workload, target: CpuTarget) -> Space:
             passes(program, program.reduced_axis, False, k) for k in ("none", "costly", "all")
         )
         keeps += ["costly"] * (costly != plain) + ["all"] * (every != costly)
+    fewest_lanes = max(2, lanes // (4 if program.kind == "rows" else 2))
     knobs: dict[str, list[Any]] = {
         "walk": walks,
-        "lanes": powers_of_two(max(2, lanes // (4 if program.kind == "rows" else 2)), lanes),
+        "lanes": powers_of_two(fewest_lanes, lanes * most_registers(program, target)),
         "tracks": [1, 2, 4, 8, 16] if program.kind == "rows" else [1, 2, 3, 4, 6, 8, 12, 16],
         "unroll": [1, 2, 3, 4, 6, 8],
         "keep": keeps,
@@ -79,7 +86,7 @@ def space(workload: Workload, target: CpuTarget) -> Space:
     }
     if not any(output.moves(ROWS) and output.moves(COLUMNS) for output in program.outputs):
         knobs["store"] = ["plain"]
-    return Space(knobs, partial(_is_legal, workload))
+    return Space(knobs, partial(_is_legal, workload, lanes))
 
 
 def unrolled_vectors(workload: Workload, knobs: CodeKnobs) -> int:
@@ -91,7 +98,7 @@ def unrolled_vectors(workload: Workload, knobs: CodeKnobs) -> int:
     return knobs.tracks * ceil_div(workload.extents[knobs.axis], step_length(workload, knobs))
 
 
-def _is_legal(workload: Workload, config: Config) -> bool:
+def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
     """Rules out what cannot be emitted, and what would only repeat a simpler config."""
     knobs, tasks = split_config(config)
     program = workload.program
@@ -99,10 +106,12 @@ def _is_legal(workload: Workload, config: Config) -> bool:
         can_pack(workload, knobs.lanes) and knobs.tracks == 1 and knobs.keep == "none"
     ):
         return False
-    sequence, vectors = knobs.passes(program), unrolled_vectors(workload, knobs)
+    registers = ceil_div(knobs.lanes, lanes)
+    sequence, vectors = knobs.passes(program), unrolled_vectors(workload, knobs) * registers
     length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
     step, keeps = step_length(workload, knobs), slot_count(sequence) > 0
     faults = (
+        registers > 1 and (knobs.walk not in ("along", "down") or knobs.lanes > workload.extents[COLUMNS]),
         knobs.tracks > 1 and bundle_lines(knobs) > lines,
         knobs.unroll > 1 and step * tasks.parts > length,
         knobs.walk == "along" and knobs.lanes % knobs.tracks > 0,

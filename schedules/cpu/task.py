@@ -53,4 +53,4 @@ class Task:
         streams = {n: ahead(n) for n, op in enumerate(wanted) if op.moves(ROWS) and op.moves(COLUMNS)}
         for span in spans:
             for number, distance in streams.items():
-                prefetch(span.run(number).pointer + distance, for_writing=number >= len(program.inputs))
+                prefetch(span, number, distance, for_writing=number >= len(program.inputs))

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from schedules.arithmetic import ceil_div, round_up
+from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.knobs import CodeKnobs, TaskKnobs
 from schedules.cpu.packed import group
 from schedules.lowering.sweep import PARTIAL_BYTES
 from schedules.passes import slot_count, widest_bytes
 from schedules.workload import COLUMNS, ROWS, Workload
-
-CACHE_LINE_BYTES = 64
 
 Number = TypeVar("Number")
 

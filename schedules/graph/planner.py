@@ -139,7 +139,8 @@ class _Planner:
 
         line = [axis for axis in order if axis in (frame.reduced or ())]
         if len(parts := nest.runs(line, frame, inputs + outputs)) > 1:
-            self._split(kernel, parts[-1])
+            # The longest run leaves the fewest partial results, which a temporary must hold.
+            self._split(kernel, max(parts[::-1], key=lambda run: math.prod(frame.extents[a] for a in run)))
             return
 
         workload = nest.workload(frame, order, inputs, outputs, [_rounded_once(r) for r in kernel.results])
@@ -168,13 +169,13 @@ class _Planner:
             for o in group
         ]
 
-    def _split(self, kernel: Kernel, inner: nest.Run) -> None:
-        """Have the reductions that wait for no other go over the `inner` axes first, and then the rest."""
+    def _split(self, kernel: Kernel, first: nest.Run) -> None:
+        """Have the reductions that wait for no other go over the `first` axes, and then the rest."""
         for tensor, expr in kernel.reductions.items():
             if any(below.is_reduction for below in walk(expr.args)):
                 continue
             whole = self.storage.staged.get(tensor, tensor)
             term = whole.args[0]
             real = [axis for axis, n in enumerate(term.shape) if n != 1]
-            partial = reduce(expr.op, tuple(sorted(real[axis] for axis in inner)), term)
+            partial = reduce(expr.op, tuple(sorted(real[axis] for axis in first)), term)
             self.storage.staged[tensor] = reduce(expr.op, whole.value, partial)

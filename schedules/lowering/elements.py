@@ -48,5 +48,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 def apply(expr: Expr, arguments: list[Value]) -> Value:
     if expr.op == "cast":
         return arguments[0].cast(expr.dtype)
+    if expr.is_under_peak:
+        return FUNCTIONS["exp2"](*arguments, may_overflow=False)
     lanes = max(argument.lanes for argument in arguments)
     return _OPERATIONS[expr.op](*(argument.spread(lanes) for argument in arguments))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from schedules.dtypes import DType
 from schedules.lowering.maths.coefficients import ERF, ERFC, NORMAL_TAIL, NORMAL_TAIL_PIECES, PIECES_PER_UNIT
@@ -25,12 +26,14 @@ _ERF_LIMIT = {DType.FLOAT32: 4.0, DType.FLOAT64: 6.0}
 #: Where NORMAL_TAIL's range ends. From here on the tail is far under eps.
 _GELU_LIMIT = {DType.FLOAT32: 6.0, DType.FLOAT64: 8.5}
 
+_normal_exp2 = partial(exp2, may_underflow=False, may_overflow=False)
+
 
 def erf(x: Value) -> Value:
     """An odd polynomial under 1, and 1 - erfc from there. NaN takes the first."""
     size = abs(x)
     near = fma(polynomial(x * x, ERF[x.dtype]), size, size)
-    far = 1 - exp2(polynomial(at_most(size, _ERF_LIMIT[x.dtype]) - 1, ERFC[x.dtype]), in_range=True)
+    far = 1 - _normal_exp2(polynomial(at_most(size, _ERF_LIMIT[x.dtype]) - 1, ERFC[x.dtype]))
     return where(size >= 1, far, near).intrinsic("copysign", x)
 
 
@@ -44,7 +47,7 @@ def gelu(x: Value) -> Value:
         tail = polynomial(size, [vpermi2(table, piece) for table in zip(*NORMAL_TAIL_PIECES, strict=True)])
     else:
         size = where(size < _GELU_LIMIT[x.dtype], size, 0)
-        tail = exp2(polynomial(size, NORMAL_TAIL[x.dtype]), in_range=True)
+        tail = _normal_exp2(polynomial(size, NORMAL_TAIL[x.dtype]))
     return fma(-size, tail, at_least(x, -0.0))
 
 

@@ -31,18 +31,18 @@ LN2 = {
 }
 
 
-def exp2(x: Value, *, in_range: bool = False) -> Value:
+def exp2(x: Value, *, may_underflow: bool = True, may_overflow: bool = True) -> Value:
     """2^floor(x) times a polynomial in the rest: in about 3 ulp, and exact at the integers.
 
-    `in_range` promises a normal result, which saves two instructions on some CPUs.
+    Each end of the range that is ruled out saves an instruction on some CPUs.
     """
     if is_gpu_float32(x):
         return approximate("ex2", x)
     if x.code.isa.family == "avx512":
         return vscalef(_exp2_of_fraction(vreduce(x)), x)
-    if not in_range:
-        bias = FORMATS[x.dtype].bias
-        x = at_most(at_least(x, -bias), bias + 1)
+    bias = FORMATS[x.dtype].bias
+    x = at_least(x, -bias) if may_underflow else x
+    x = at_most(x, bias + 1) if may_overflow else x
     whole = floor(x)
     return _exp2_of_fraction(x - whole) * two_to_the(whole)
 
