@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
+from schedules.cpu import pieces
 from schedules.dtypes import DType
-from schedules.lowering.code import Code, Pointer
+from schedules.lowering.code import Code
 from schedules.lowering.frame import Place, Run
 from schedules.lowering.values import Index, Value
 from schedules.workload import COLUMNS, ROWS
@@ -47,14 +48,22 @@ class Span:
         return Run.at(self.place, number, self.axis, self.offset, self.lanes)
 
     def load(self, number: int) -> Value:
-        return self.run(number).load(self.mask)
+        run = self.run(number)
+        return pieces.load(run, self._count) if self._in_pieces(run, False) else run.load(self.mask)
 
     def store(self, number: int, value: Value) -> None:
+        run = self.run(number)
         if isinstance(self._count, int) and self._count == 1:
             # LLVM 22 turns a narrowing store with one lane in its mask into a store that is too wide.
-            self.run(number).pointer.store(value.lane(0))
+            run.pointer.store(value.lane(0))
+        elif self._in_pieces(run, True):
+            pieces.store(run, value, self._count)
         else:
-            _store(self.run(number), value, self.mask, self._stream)
+            _store(run, value, self.mask, self._stream)
+
+    def _in_pieces(self, run: Run, is_store: bool) -> bool:
+        is_partial = self.mask is not None and run.lanes > 1 and run.is_contiguous
+        return is_partial and pieces.is_quicker(run.pointer.code.isa, run.dtype.bytes, is_store)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
 from schedules.cpu.access import CACHE_LINE_BYTES
-from schedules.cpu.space import can_pack, register_lanes, space
+from schedules.cpu.space import can_pack, most_registers, register_lanes, space
 from schedules.passes import passes, widest_bytes
 from schedules.space import Config
 from schedules.target import CpuTarget
@@ -22,6 +22,11 @@ CACHED_BYTES_AN_INSTRUCTION = 16
 BUSY_PASS_INSTRUCTIONS = 10  # as with an exponential: enough arithmetic to hide other work behind
 OVERLAPPED_BUNDLES = 12  # for each thread: with fewer, filling the pipeline costs more than it saves
 CACHE_SET_BYTES, CACHE_WAYS = 4096, 8  # rows so far apart fall in one set of the L1, which holds so many
+PREFETCH_BYTES, NEXT_STRIP_BYTES = 4096, 256
+#: In vectors. Folding a short row's lanes costs as much as walking it, so several share that work.
+SHORT_ROW, MEDIUM_ROW = 8, 32
+#: The most columns for which a lane for each row pays, with a busy pass and without.
+ACROSS_BUSY, ACROSS_PLAIN = 6, 3
 
 
 def default(workload: Workload, target: CpuTarget) -> Config:
@@ -50,10 +55,10 @@ def _is_busy(workload: Workload) -> bool:
 def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Config]:
     yield {"shares": min(threads, 2)}
     if workload.bytes_moved > threads * target.l2_bytes:
-        yield {"prefetch": 4096}
-    row_bytes = workload.strides[-1][ROWS]
+        yield {"prefetch": PREFETCH_BYTES}
+    stride = workload.strides[-1][ROWS]
     # Rows that start anywhere in a cache line are streamed only here and there, which is worst of all.
-    is_torn = row_bytes % CACHE_LINE_BYTES and workload.extents[ROWS] > 1 and row_bytes > CACHE_LINE_BYTES
+    is_torn = stride % CACHE_LINE_BYTES and workload.extents[ROWS] > 1 and stride > CACHE_LINE_BYTES
     if workload.bytes_moved > target.l3_bytes:
         yield {"store": "prefetch" if is_torn else "stream"}
 
@@ -69,25 +74,33 @@ def _across(columns: int, lanes: int, is_busy: bool) -> Config:
     return {"walk": "across", "lanes": narrow, "store": "plain"}
 
 
+def _wide(workload: Workload, target: CpuTarget, lanes: int) -> Config:
+    """Vectors of several registers, where the space has them and a row is not mostly tail."""
+    wide = lanes * most_registers(workload.program, target)
+    return {"lanes": wide, "unroll": 1} if lanes < wide <= workload.extents[COLUMNS] // SHORT_ROW else {}
+
+
 def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
     program, columns, registers = workload.program, workload.extents[COLUMNS], target.isa.vector_registers
     rows, vectors = workload.elements // columns, next_power_of_two(ceil_div(columns, lanes))
     sequence, row_bytes = passes(program, COLUMNS), columns * widest_bytes(program)
     rereads, is_busy = len(sequence) > 1, _is_busy(workload)
-    tracks = 4 if vectors <= 8 else 2 if vectors <= 32 and rereads else 1
-    overlaps = rereads and vectors > (2 if is_busy else 8) and rows >= threads * tracks * OVERLAPPED_BUNDLES
-    if 1 < columns <= min(6 if is_busy else 3, lanes - 1):
+    tracks = 4 if vectors <= SHORT_ROW else 2 if vectors <= MEDIUM_ROW and rereads else 1
+    overlaps = rereads and vectors > (2 if is_busy else SHORT_ROW)
+    if most_registers(program, target) > 1:  # a long function leaves no registers for the other passes
+        tracks = 4 if vectors <= MEDIUM_ROW else 1
+        overlaps = overlaps and vectors > MEDIUM_ROW and workload.bytes_moved > target.l3_bytes
+    overlaps = overlaps and rows >= threads * tracks * OVERLAPPED_BUNDLES
+    if 1 < columns <= min(ACROSS_BUSY if is_busy else ACROSS_PLAIN, lanes - 1):
         yield _across(columns, lanes, is_busy) | {"keep": "registers"}
     elif vectors <= registers // 4 and not overlaps:
         narrow = min(lanes, max(next_power_of_two(columns), lanes // 4, 2))
         yield {"keep": "registers", "lanes": narrow}
         yield {"tracks": min(narrow, registers // (2 if rereads else 1) // vectors)}
     else:
-        yield from (
-            {"tracks": tracks},
-            {"unroll": max(1, 2 // tracks) if overlaps else 4},
-            {"overlap": overlaps},
-        )
+        yield from ({"tracks": tracks}, {"unroll": max(1, 2 // tracks) if overlaps else 4})
+        yield {"unroll": max(1, 4 // tracks)} if most_registers(program, target) > 1 else {}
+        yield from (_wide(workload, target, lanes) if tracks == 1 else {}, {"overlap": overlaps})
         # A row that leaves the cache is better read twice than three times and buffered.
         yield {"keep": "costly"} if row_bytes <= target.l3_bytes // 16 else {"online": True}
         if row_bytes > target.l2_bytes // 8 and not (overlaps and workload.bytes_moved > target.l3_bytes):
@@ -104,8 +117,12 @@ def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) ->
         yield {"walk": "packed"}
     yield from ({"tracks": n} for n in powers_of_two(2, 4 if rereads else target.isa.vector_registers // 2))
     yield {"unroll": 4 if columns < 4 * lanes else 2}
+    if most_registers(workload.program, target) > 1:
+        yield {"keep": "costly"} if rows * 2 * CACHE_LINE_BYTES <= target.l2_bytes // 4 else {}
+        if wide := _wide(workload, target, lanes):
+            yield wide | {"tracks": 2}
     if rereads and workload.bytes_moved > threads * target.l2_bytes and columns >= 16 * lanes:
-        yield {"prefetch": 256}  # the next strip
+        yield {"prefetch": NEXT_STRIP_BYTES}
         if workload.strides[-1][ROWS] % CACHE_SET_BYTES == 0 and rows > CACHE_WAYS:
             yield {"store": "stream"}  # or else a strip's output would evict its own input
     if math.prod(workload.extents[:ROWS]) < threads and columns < rows:
@@ -116,9 +133,10 @@ def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) 
     columns = workload.extents[COLUMNS]
     if can_pack(workload, lanes):
         yield {"walk": "packed"}
-    elif columns <= min(6, lanes - 1):
+    elif columns <= min(ACROSS_BUSY, lanes - 1):
         yield _across(columns, lanes, _is_busy(workload))
     elif any(0 < abs(strides[ROWS]) < abs(strides[COLUMNS]) > 8 for strides in workload.strides):
         yield {"tracks": 8}  # a transposed operand's cache lines are used up while they are at hand
     else:
-        yield {"tracks": 4} if columns <= 8 * lanes else {"unroll": 2}
+        yield {"tracks": 4} if columns <= SHORT_ROW * lanes else {"unroll": 2}
+        yield _wide(workload, target, lanes)

@@ -26,6 +26,7 @@ MOST_INSTRUCTIONS = 1200  # in an unrolled body: longer ones only compile slowly
 MOST_RESIDENT_VECTORS = 32
 LEAST_PART_ELEMENTS = 2048
 LONGEST_ACROSS = 10
+MOST_KEPT_BYTES = 1 << 20  # in a buffer for several lines; a single line's may be longer
 
 
 def register_lanes(program: Program, target: CpuTarget) -> int:
@@ -119,6 +120,9 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
         knobs.resident and vectors > MOST_RESIDENT_VECTORS,
         knobs.resident and (knobs.unroll > 1 or knobs.online or tasks.parts > 1),
         knobs.keep in ("costly", "all") and not keeps,
+        keeps
+        and (abreast := bundle_lines(knobs)) > 1
+        and abreast * length * widest_bytes(program) > MOST_KEPT_BYTES,
         knobs.walk == "packed"
         and program.kind == "columns"
         and step > 2 * RUN_STEPS,  # leftovers add one by one

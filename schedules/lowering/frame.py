@@ -16,7 +16,7 @@ from schedules.lowering.values import Index, Value, from_lanes, llvm_type, mangl
 from schedules.schedule import Variant
 from schedules.workload import BROADCAST, CONTIGUOUS, STRIDED, Operand, Program, Workload
 
-_WIDEST_GAP = 4  # in elements: up to this stride, loading the gaps too and dropping them is quickest
+WIDEST_GAP = 4  # in elements: up to this stride, loading the gaps too and dropping them is quickest
 
 
 def nest_parameters(workload: Workload) -> tuple[int, ...]:
@@ -123,7 +123,7 @@ class Run:
             return zeros.like(zeros.code.call(name, zeros.raw.type, *arguments, zeros.raw))
         if self.is_contiguous:
             return self.pointer.load(self.dtype, self.lanes, align)
-        if isinstance(self.stride, int) and self.stride <= _WIDEST_GAP * self.dtype.bytes:
+        if isinstance(self.stride, int) and self.stride <= WIDEST_GAP * self.dtype.bytes:
             step = self.stride // self.dtype.bytes
             picks = range(0, self.lanes * step, step)
             return self.pointer.load(self.dtype, picks[-1] + 1, align).shuffle(picks)
