@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--device", type=devices.canonical_name, default="cpu")
     parser.add_argument("--workloads", type=int, default=20)
     parser.add_argument("--trials", type=int, default=64)
-    parser.add_argument("--seed", type=int, default=1, help="the shipped logs have seed 0")
+    parser.add_argument("--seed", type=int, default=1, help="the shipped logs have seeds 0 and 2")
     options = parser.parse_args()
     print("predicted  default  (time over tuned)")
     results = []

@@ -1,4 +1,4 @@
-"""How many trials each strategy needs on six of our own workloads, with and without transfer.
+"""How many trials each strategy needs on twelve of our own workloads, with and without transfer.
 
     python -m benchmarks.transfer measure FOLDER
     python -m benchmarks.transfer replay FOLDER --plot transfer.png
@@ -42,6 +42,12 @@ CALLS = {
     "softmax-backward": ("softmax_backward", [(640, 320), (640, 320)], {}),
     "tanh-bias": ("tanh(x + b)", [(700, 200), (200,)], {}),
     "sum-columns": ("sum_to", [(1500, 400)], {"shape": (400,)}),
+    "log-softmax": ("log_softmax", [(400, 450)], {}),
+    "logsumexp-short": ("logsumexp", [(5000, 48)], {"axis": -1}),
+    "rms-norm": ("x * rsqrt(mean(x * x, axis=-1, keepdims=True) + 1e-5) * w", [(150, 900), (900,)], {}),
+    "sigmoid-gate": ("sigmoid(a) * b", [(90, 1100), (90, 1)], {}),
+    "scale-columns": ("a * b + c", [(2500, 44), (44,), (44,)], {}),
+    "sum-rows": ("sum_to", [(3000, 150)], {"shape": (3000, 1)}),
 }
 NEAR, TOP, BATCH = 1.03, 20, 24
 #: Combinations worth listing for each config wanted.
@@ -166,7 +172,7 @@ def main() -> None:
     parser.add_argument("action", choices=("measure", "replay"))
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=CALLS, default=list(CALLS))
-    parser.add_argument("--configs", type=int, default=800, help="the fewest to measure of each workload")
+    parser.add_argument("--configs", type=int, default=500, help="the fewest to measure of each workload")
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--trials", type=int, default=200, help="when to give a search up")
     parser.add_argument("--logs", type=Path, default=store.SHIPPED_LOGS, help="a folder to transfer from")

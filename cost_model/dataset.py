@@ -36,7 +36,7 @@ class Group:
 
 
 def speeds(seconds: Sequence[float | None]) -> np.ndarray:
-    """What every model here predicts: the best time over each trial's own, and 0 for a failure."""
+    """The best time over each trial's own, and 0 for a failure."""
     best = min((time for time in seconds if time is not None), default=0.0)
     return np.array([0.0 if time is None else best / time if time else 1.0 for time in seconds])
 

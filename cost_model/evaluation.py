@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,17 +34,20 @@ class Evaluation:
 def cross_validate(groups: Iterable[Group], *, folds: int = 5, seed: int = 0) -> Evaluation:
     """Hold out each fold of whole workloads in turn, and score it with a model trained on the others."""
     useful = [group for group in groups if group.informative]
-    scores = held_out_scores(useful, folds=folds, seed=seed)
+    scores = held_out_scores(useful, range(len(useful)), folds=folds, seed=seed)
     return summarise([(own, group.speeds) for own, group in zip(scores, useful, strict=True)])
 
 
-def held_out_scores(groups: Sequence[Group], *, folds: int = 5, seed: int = 0) -> list[np.ndarray]:
-    """Each group's predicted speeds, from a model that never saw it."""
+def held_out_scores(
+    groups: Sequence[Group], workloads: Sequence[Hashable], *, folds: int = 5, seed: int = 0
+) -> list[np.ndarray]:
+    """Each group's predicted speeds, from a model that never saw its workload, on any machine."""
+    numbers = {workload: number for number, workload in enumerate(dict.fromkeys(workloads))}
     if folds < 2:
         raise ValueError(f"folds must be 2 or more, got {folds}")
-    if len(groups) < 2:
-        raise ModelError(f"holding workloads out takes at least 2 with several trials, got {len(groups)}")
-    fold_of = np.random.default_rng(seed).permutation(len(groups)) % folds
+    if len(numbers) < 2:
+        raise ModelError(f"holding workloads out takes at least 2 with several trials, got {len(numbers)}")
+    fold_of = np.random.default_rng(seed).permutation(len(numbers))[[numbers[w] for w in workloads]] % folds
     models = {
         fold: TransferModel.train(itertools.compress(groups, fold_of != fold), seed=seed)
         for fold in np.unique(fold_of)

@@ -8,26 +8,33 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xgboost
 
 from cost_model.dataset import Group, Row, feature_matrix, feature_names
+from cost_model.pairs import UNIT, PairwiseLoss
+
+#: Where rows have this feature, a rough time in any unit, the trees learn a correction to it.
+ESTIMATE = "estimated_seconds_over_default"
 
 _RETRAIN = "run `autotune model train` to make a new one"
 _PARAMETERS = {
-    # Speeds lie between 0 and 1, and under a logistic link slow-downs with separate causes add up.
-    "objective": "reg:logistic",
-    "max_depth": 6,
-    "min_child_weight": 0.5,
+    "base_score": 0.0,
+    "max_depth": 8,
+    "min_child_weight": 2.0,
     "subsample": 0.8,
-    "colsample_bynode": 0.3,
     "nthread": 1,
 }
 #: The learning rate times the rounds, so that a quick model takes longer steps; and the longest step.
-_TRAVEL, _LONGEST_STEP = 30, 0.3
-#: A few trials should nudge a model, not overrule it.
-_REFINING = _PARAMETERS | {"eta": 0.15, "max_depth": 5, "lambda": 5.0, "max_bin": 64}
+_TRAVEL, _LONGEST_STEP = 25, 0.5
+#: A split chooses among this share of the features. Chance helps on many trials, and hides the one feature
+#: that matters from a model of few.
+_FEW_TRIALS, _SHARE_ON_FEW, _SHARE_ON_MANY = 5000, 0.8, 0.15
+#: A few workloads should change a model only where they show something clearly.
+_REFINING = _PARAMETERS | {"eta": _LONGEST_STEP, "max_depth": 4, "gamma": 5.0, "min_child_weight": 12.0}
+_REFINING |= {"max_bin": 64, "seed": 0}
 
 
 class ModelError(ValueError):
@@ -36,7 +43,7 @@ class ModelError(ValueError):
 
 @dataclass(frozen=True)
 class TransferModel:
-    """Predicts a config's speed, the best time of its workload over its own, from named features."""
+    """Predicts a config's speed from named features. Only the ratios within one workload mean anything."""
 
     booster: xgboost.Booster
     names: tuple[str, ...]
@@ -44,6 +51,8 @@ class TransferModel:
     revision: str
     #: The caller's names for the hardware that the trials ran on.
     machines: frozenset[str] = frozenset()
+    #: How far those trials bore the estimate out, from 0 to 1. The trees correct that power of it.
+    trust: float = 0.0
 
     @classmethod
     def train(
@@ -52,7 +61,7 @@ class TransferModel:
         *,
         revision: str = "",
         machines: Iterable[str] = (),
-        rounds: int = 500,
+        rounds: int = 400,
         seed: int = 0,
     ) -> TransferModel:
         useful = [group for group in groups if group.informative]
@@ -60,14 +69,18 @@ class TransferModel:
         if not names:
             raise ModelError("nothing to learn from: no workload has two trials with different times")
         parameters = _PARAMETERS | {"eta": min(_TRAVEL / rounds, _LONGEST_STEP), "seed": seed}
-        booster = xgboost.train(parameters, _matrix(useful, names), rounds)
+        trust = _trust(useful)
+        booster = _boosted(None, parameters, useful, names, trust, rounds)
+        booster.set_attr(trust=repr(trust))
         booster.set_attr(features=json.dumps(names), revision=revision, machines=json.dumps(machines))
-        return cls(booster, names, revision, frozenset(machines))
+        return cls(booster, names, revision, frozenset(machines), trust)
 
     def refined(self, groups: Iterable[Group], *, rounds: int) -> TransferModel:
         """A model with a few more trees, which correct this one on further trials."""
-        matrix = _matrix(list(groups), self.names)
-        return replace(self, booster=xgboost.train(_REFINING, matrix, rounds, xgb_model=self.booster))
+        useful = [group for group in groups if group.informative]
+        return replace(
+            self, booster=_boosted(self.booster, _REFINING, useful, self.names, self.trust, rounds)
+        )
 
     def predict(self, rows: Sequence[Row]) -> np.ndarray:
         """Each row's speed. Rows may lack features, as when training; one never seen is a ModelError."""
@@ -79,7 +92,10 @@ class TransferModel:
 
     def predict_matrix(self, matrix: np.ndarray) -> np.ndarray:
         """The same from a matrix with a column for each of `names`."""
-        return np.asarray(self.booster.inplace_predict(matrix), float) if len(matrix) else np.empty(0)
+        if not len(matrix):
+            return np.empty(0)
+        scores = self.booster.inplace_predict(matrix) + self.trust * _estimated(matrix, self.names)
+        return np.asarray(np.exp(UNIT * scores))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write JSON to a .json file and UBJSON to any other. A reader sees the old file or the new."""
@@ -103,7 +119,8 @@ class TransferModel:
             booster.load_model(content)
             attributes = booster.attributes()
             features, machines = (json.loads(attributes[name] or "") for name in ("features", "machines"))
-            model = cls(booster, tuple(features), attributes["revision"] or "", frozenset(machines))
+            trust = float(attributes.get("trust") or 0)
+            model = cls(booster, tuple(features), attributes["revision"] or "", frozenset(machines), trust)
         except (ValueError, KeyError, TypeError) as error:
             raise ModelError(f"{path} is not a cost model, or is damaged; {_RETRAIN}") from error
         booster.set_param({"nthread": 1})
@@ -116,12 +133,36 @@ class TransferModel:
         return model
 
 
-def _matrix(groups: Sequence[Group], names: Sequence[str]) -> xgboost.DMatrix:
-    # A workload with many trials counts for more than one with few, but does not drown it.
-    weights = np.concatenate([np.full(len(group.rows), len(group.rows) ** -0.5) for group in groups])
-    return xgboost.DMatrix(
-        feature_matrix([row for group in groups for row in group.rows], names),
-        label=np.concatenate([group.speeds for group in groups]),
-        weight=weights / weights.mean(),
-        nthread=1,
+def _boosted(
+    booster: xgboost.Booster | None,
+    parameters: dict[str, Any],
+    groups: Sequence[Group],
+    names: Sequence[str],
+    trust: float,
+    rounds: int,
+) -> xgboost.Booster:
+    features = feature_matrix([row for group in groups for row in group.rows], names)
+    matrix = xgboost.DMatrix(features, base_margin=trust * _estimated(features, names), nthread=1)
+    loss = PairwiseLoss([group.speeds for group in groups], parameters["seed"])
+    share = _SHARE_ON_FEW if len(features) < _FEW_TRIALS else _SHARE_ON_MANY
+    return xgboost.train(
+        parameters | {"colsample_bynode": share}, matrix, rounds, obj=loss, xgb_model=booster
     )
+
+
+def _trust(groups: Sequence[Group]) -> float:
+    """The slope of the measured scores on the estimated ones, within each workload."""
+    covariance = variance = 0.0
+    for group in groups:
+        works = group.speeds > 0
+        estimated = _estimated(feature_matrix(group.rows, [ESTIMATE]), [ESTIMATE])[works]
+        estimated -= estimated.mean()
+        covariance += estimated @ np.log(group.speeds[works]) / UNIT
+        variance += estimated @ estimated
+    return float(np.clip(covariance / variance, 0, 1)) if variance else 0.0
+
+
+def _estimated(matrix: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """Each row's score by its estimate alone."""
+    estimates = matrix[:, names.index(ESTIMATE)] if ESTIMATE in names else np.ones(len(matrix))
+    return np.asarray(-np.log(np.nan_to_num(estimates, nan=1), dtype=float) / UNIT)

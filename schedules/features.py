@@ -12,7 +12,7 @@ from schedules.space import Config
 from schedules.workload import COLUMNS, ROWS, STRIDED, Workload
 
 #: Raise this when a feature changes its meaning and keeps its name, so that older models are refused.
-REVISION = "1"
+REVISION = "2"
 
 Features = dict[str, float]
 

@@ -30,6 +30,7 @@ RARE = [
     lambda config: config["walk"] in ("packed", "across"),
     lambda config: config["keep"] == "registers",
     lambda config: config["overlap"] and config["keep"] != "none",
+    lambda config: config["lanes"] >= 32,
 ]
 
 
@@ -50,6 +51,20 @@ def test_few_long_rows_are_cut_into_parts(keep, shares):
     y = np.empty_like(x)
     cpu.bind(templates.schedule(step.workload, TARGETS[0], config, specialised=True), [x, y], [1.0])()
     np.testing.assert_allclose(y, special.softmax(x, -1), 1e-14)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.isa.family)
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("walk", ["along", "down"])
+def test_a_tail_of_any_length_is_moved_whole_and_alone(target, dtype, walk):
+    for columns in range(2, 68):
+        x = np.random.default_rng(columns).integers(1, 50, (3, columns)).astype(dtype)
+        (step,) = cases.Case(functions.add, {"a": x, "b": x[0]}).plan().steps
+        config = templates.space(step.workload, target).closest({"walk": walk, "lanes": 64})
+        memory = np.zeros(x.size + 64, dtype)
+        schedule = templates.schedule(step.workload, target, config, specialised=columns in (7, 21))
+        cpu.bind(schedule, [x, x[0], memory], [])()
+        np.testing.assert_array_equal(memory, [*(x + x[0]).ravel(), *[0] * 64])
 
 
 @pytest.mark.parametrize("seed", range(2 * len(cases.FAMILIES)))

@@ -87,7 +87,7 @@ def test_zeros_infinities_and_nan_give_exact_values(name, dtype, isa):
 def test_every_width_gives_the_same_bits(name, dtype, isa):
     arguments = samples(name, dtype, 2000)
     widest = bits(compiled(name, dtype, isa)(*arguments))
-    for lanes in (1, 2, 4, 8):
+    for lanes in (1, 2, 4, 8, 32):
         np.testing.assert_array_equal(bits(compiled(name, dtype, isa, lanes)(*arguments)), widest)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -242,8 +243,9 @@ def test_evaluate_prints_its_figures_or_says_what_it_lacks(log, capsys):
     assert "pairwise accuracy" in capsys.readouterr().out
 
 
-def test_collecting_resumes_and_trains(tmp_path, monkeypatch):
-    """A workload's end is the clock here: each run has time for one."""
+@pytest.mark.parametrize("children", [1, 2])
+def test_collecting_resumes_and_trains(tmp_path, monkeypatch, children):
+    """A workload's end is the clock here: each child has time for one."""
     keep = collection.Collection._keep
 
     def keep_and_stop(self, records):
@@ -251,14 +253,15 @@ def test_collecting_resumes_and_trains(tmp_path, monkeypatch):
         self._deadline = 0
 
     monkeypatch.setattr(collection.Collection, "_keep", keep_and_stop)
-    for name in ("_RANDOM", "_NEAR_BEST", "_TURNS", "_REPEATED", "_FEWEST_WORKLOADS"):
+    for name in ("_RANDOM", "_PREDICTED", "_NEAR", "_REPEATED", "_FEWEST_WORKLOADS"):
         monkeypatch.setattr(collection, name, 1)
+    monkeypatch.setattr(collection, "_MOST_CHILDREN", children)
     folder = tmp_path / "made"
     for _ in range(2):
         assert main(["model", "collect", "--seconds", "600", "--into", str(folder)]) == 0
     found = corpus.read(store.logs_in(folder, "cpu"))
-    wanted = [job.workload for _, job in itertools.islice(workloads.jobs("cpu", 0), 2)]
-    assert [own.setting.workload for own in found] == wanted
+    wanted = itertools.islice(workloads.jobs("cpu", 0), 2 * min(children, HERE.threads))
+    assert Counter(own.setting.workload for own in found) == Counter(job.workload for _, job in wanted)
     assert all(len(own.costs) > 2 and all(own.costs) and all(own.repeats) for own in found)
     made = TransferModel.load(store.model_in(folder, "cpu"), revision=features.REVISION)
     assert made.machines == {store.machine(HERE)}

@@ -122,6 +122,12 @@ def test_odd_strides_need_no_copy_and_results_follow_the_inputs_order():
         assert plan_of(f.exp, view).results[0].strides == np.exp(view).strides
 
 
+@pytest.mark.parametrize("shape", [(10_000, 8, 49), (6, 8, 3000), (60, 8, 60)])
+def test_a_sum_over_alternating_axes_keeps_no_more_than_a_slice(shape):
+    planned = plan_of(f.sum_to, zeros(*shape), (8, 1))
+    assert planned.temporaries == (zeros(8, min(shape[::2])).nbytes,)
+
+
 def test_in_place_lists_only_what_is_read_where_it_is_written():
     x = zeros(4, 4)
     assert plan_of(f.add, x, x[0]).in_place == {"a"}

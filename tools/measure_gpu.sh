@@ -17,6 +17,8 @@ done
 
 python -m autotune model collect --device cuda --seconds 170
 python -m autotune model evaluate --device cuda | tee "$results/model.txt"
+python -m benchmarks.ranking --device cuda | tee "$results/ranking.txt"
+python -m benchmarks.prediction --device cuda | tee "$results/prediction.txt"
 python benchmarks/calls.py --device cuda | tee "$results/calls.txt"
 python benchmarks/speed.py benchmarks/gpu.toml --device cuda --results "$results/speed.json" \
     --plot "$results/speed.png" | tee "$results/speed.md"

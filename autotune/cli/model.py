@@ -12,6 +12,7 @@ from autotune.cli import options
 
 if TYPE_CHECKING:
     from autotune.model.corpus import Trials
+    from cost_model.evaluation import Evaluation
 
 app = typer.Typer(help="Train and evaluate the cost model.", rich_markup_mode=None)
 
@@ -45,12 +46,22 @@ def evaluate(
 
     from autotune.cli import output
     from autotune.model.assessment import assess
-    from cost_model.evaluation import TOP, Evaluation
 
     found = assess(_read(device, log, shipped), folds)
     if as_json:
         output.print_json(asdict(found))
         return
+    machines = found.machines if len(found.machines) > 1 else {}
+    ceiling = {"second measurement": found.ceiling} if found.ceiling else {}
+    print_evaluations({"model": found.model, **machines, **ceiling})
+    predicted, default = map(output.ratio, (found.predicted_over_tuned, found.default_over_tuned))
+    print(f"Over the best measured config, the predicted one takes {predicted} and the default {default}.")
+    print(f"Over the default, it takes {output.ratio(found.worst_predicted_over_default)} at worst.")
+
+
+def print_evaluations(columns: dict[str, Evaluation]) -> None:
+    from autotune.cli import output
+    from cost_model.evaluation import TOP
 
     def column(own: Evaluation) -> list[str]:
         shares = own.pairwise_accuracy, own.pairwise_accuracy_near_best, own.rank_correlation
@@ -59,14 +70,8 @@ def evaluate(
 
     names = ["workloads", "trials", "pairwise accuracy", "  within 2x of the best", "rank correlation"]
     names += [f"top-{k} regret" for k in TOP]
-    ceiling = column(found.ceiling) if found.ceiling else ["-"] * len(names)
-    rows = [
-        *zip(names, column(found.model), ceiling, strict=True),
-        ("predicted time / tuned", output.ratio(found.predicted_over_tuned), ""),
-        ("default time / tuned", output.ratio(found.default_over_tuned), ""),
-        ("worst predicted / default", output.ratio(found.worst_predicted_over_default), ""),
-    ]
-    output.print_table(("", "model", "second measurement"), rows, numeric=("model", "second measurement"))
+    rows = list(zip(names, *map(column, columns.values()), strict=True))
+    output.print_table(("", *columns), rows, numeric=tuple(columns))
 
 
 @app.command()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from autotune.model.corpus import Trials
 from autotune.model.prediction import pick
+from autotune.model.store import machine
 from cost_model.dataset import speeds
 from cost_model.evaluation import Evaluation, held_out_scores, summarise
 from schedules import templates
@@ -21,6 +23,8 @@ _REPEATED_SHARE, _FEWEST_REPEATS = 0.8, 10
 @dataclass(frozen=True)
 class Assessment:
     model: Evaluation
+    #: The same, over the workloads of each machine.
+    machines: dict[str, Evaluation]
     #: The same figures with a second measurement in the model's place; None if nothing was timed twice.
     ceiling: Evaluation | None
     #: Geometric means of a time over the best measured one. The prediction is made among measured configs.
@@ -32,11 +36,18 @@ class Assessment:
 
 def assess(trials: Sequence[Trials], folds: int) -> Assessment:
     useful = [own for own in trials if own.group.informative]
-    scores = held_out_scores([own.group for own in useful], folds=folds)
+    scores = held_out_scores(
+        [own.group for own in useful], [own.setting.workload for own in useful], folds=folds
+    )
+    scored: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+    for own, score in zip(useful, scores, strict=True):
+        if len({*own.costs} - {None}) > 1:
+            scored[machine(own.setting.target)].append((score, own.group.speeds))
     outcomes = list(filter(None, map(_outcome, useful, scores)))
     repeated = list(filter(None, map(_repeated, useful)))
     return Assessment(
-        summarise([(score, own.group.speeds) for own, score in zip(useful, scores, strict=True)]),
+        summarise([pair for pairs in scored.values() for pair in pairs]),
+        {name: summarise(pairs) for name, pairs in sorted(scored.items())},
         summarise(repeated) if repeated else None,
         statistics.geometric_mean(predicted for predicted, _ in outcomes) if outcomes else None,
         statistics.geometric_mean(default for _, default in outcomes) if outcomes else None,

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 from autotune.log.record import Record, Role, Setting, logged_target
@@ -14,11 +13,11 @@ from schedules import templates
 from schedules.space import Config
 from schedules.target import Target
 
-_BRIEF = Effort(least_rounds=2, most_rounds=3, seconds=0.15)
+_BRIEF = Effort(least_rounds=2, most_rounds=3, seconds=0.6)
 
 
 class Batches:
-    """`device_lock` is held while kernels are timed, and not while they are compiled."""
+    """`turn()` is held while kernels are timed, and not while they are compiled."""
 
     def __init__(
         self,
@@ -26,15 +25,13 @@ class Batches:
         label: str,
         target: Target,
         measurer: Measurer,
-        device_lock: AbstractContextManager[object] | None = None,
+        turn: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         self.job, self.label = job, label
-        self._measurer, self._device_lock = measurer, device_lock or nullcontext()
+        self._measurer, self._turn = measurer, turn
         self._setting = Setting(job.workload, logged_target(target), templates.REVISION, job.cache)
         self.default = templates.default(job.workload, target)
         self.records: list[Record] = []
-        #: How long the races have taken.
-        self.seconds = 0.0
 
     def is_new(self, config: Config) -> bool:
         return config != self.default and all(config != record.config for record in self.records)
@@ -65,10 +62,8 @@ class Batches:
         """Time configs in turn with the default, which is recorded once in each role."""
         runners = [*configs, self.default]
         self._measurer.compile(self.job, runners)
-        with self._device_lock:
-            start = time.monotonic()
+        with self._turn():
             samples = self._measurer.race(self.job, runners, effort)
-            self.seconds += time.monotonic() - start
         has_default = any(record.role == role and record.config == self.default for record in self.records)
         self.records += [
             verdicts.timed(

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from random import Random
 
@@ -20,7 +20,7 @@ from autotune.measure.measurer import Measurer, TuningError
 from autotune.measure.protocol import Job
 from autotune.model import corpus, store, workloads
 from autotune.model.batches import Batches
-from autotune.model.ranking import ranked
+from autotune.model.ranking import ranked, speeds
 from autotune.runtime import devices
 from cost_model.transfer import TransferModel
 from schedules import templates
@@ -28,21 +28,23 @@ from schedules.space import Config
 from schedules.target import CpuTarget, Target
 from schedules.workload import Workload
 
-#: Different kernels for each workload: random ones, the model's choices, then turns near the best so far.
-_RANDOM, _PREDICTED, _NEAR_BEST, _TURNS = 10, 5, 5, 2
+#: Different kernels for each workload: random ones, the guide's choices, and neighbours of its favourite and
+#: of the default.
+_RANDOM, _PREDICTED, _NEAR = 16, 5, 7
+#: The deviation of the noise that is put on a neighbour's predicted speed, so that the model's blind spots
+#: get trials too.
+_CHANCE = 0.15
 #: On a CPU, each brings this many configs that run the same code, and so cost no compiling.
 _SIBLINGS = 1
 #: One workload in so many is timed twice, to show how far two measurements agree.
 _REPEATED = 5
 #: The guiding model is trained again whenever the workloads have grown by this factor.
-_GROWTH, _FEWEST_WORKLOADS, _GUIDE_ROUNDS = 1.7, 16, 120
+_GROWTH, _FEWEST_WORKLOADS, _GUIDE_ROUNDS = 1.5, 16, 120
 #: A config is passed over if it looks slower than this, and also so many times slower than the default.
 _SLOW_SECONDS, _SLOW_FACTOR = 1e-3, 3
-#: No further batch of a workload starts once it has held the device this long.
-_WORKLOAD_SECONDS = 4.0
 #: After so many workloads in a row that could not be measured, the fault is not theirs.
 _PATIENCE = 5
-#: Each holds its arrays on the GPU, and this many compile as fast as one device can time.
+#: Each holds its arrays on the device, and this many compile as fast as one device can time.
 _MOST_CHILDREN = 14
 
 
@@ -54,7 +56,7 @@ def log_name(target: Target) -> str:
 class Collection:
     """Adds workloads to this machine's log in a folder, passing over those that are there.
 
-    On a GPU, a child process for each core compiles, and they take turns on the device.
+    A child process for each core compiles, and they take turns to time what they have.
     """
 
     def __init__(self, device: str, folder: Path, seed: int, tell: Callable[[str], object]) -> None:
@@ -68,11 +70,13 @@ class Collection:
         self._guide_workloads = 0
         self._deadline = 0.0
         self._state_lock, self._device_lock = threading.Lock(), threading.Lock()
+        self._meeting = threading.Barrier(1)
 
     def run(self, seconds: float, children: int | None = None) -> None:
         self._deadline = time.monotonic() + seconds
-        spare_cores = 1 if isinstance(self._target, CpuTarget) else (os.cpu_count() or 1) - 2
-        children = children or min(max(spare_cores, 1), _MOST_CHILDREN)
+        cores = self._target.threads if isinstance(self._target, CpuTarget) else (os.cpu_count() or 1) - 2
+        children = children or min(max(cores, 1), _MOST_CHILDREN)
+        self._meeting = threading.Barrier(children if isinstance(self._target, CpuTarget) else 1)
         with ThreadPoolExecutor(children) as pool:
             try:
                 for work in [pool.submit(self._work) for _ in range(children)]:
@@ -82,7 +86,9 @@ class Collection:
 
     def _work(self) -> None:
         misses = 0
-        with closing(Measurer()) as measurer:
+        with ExitStack() as stack:
+            stack.callback(self._meeting.abort)
+            measurer = stack.enter_context(closing(Measurer()))
             while time.monotonic() < self._deadline:
                 batches = self._next(measurer)
                 try:
@@ -101,7 +107,19 @@ class Collection:
         with self._state_lock:
             label, job = next(pair for pair in self._jobs if self._setting(pair[1]) not in self._taken)
             self._taken.add(self._setting(job))
-        return Batches(job, label, self._target, measurer, self._device_lock)
+        return Batches(job, label, self._target, measurer, self._turn)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A CPU is both the compiler and the device, so there all stop compiling until all have timed."""
+        with suppress(threading.BrokenBarrierError):  # one has finished
+            self._meeting.wait()
+        try:
+            with self._device_lock:
+                yield
+        finally:
+            with suppress(threading.BrokenBarrierError):
+                self._meeting.wait()
 
     def _setting(self, job: Job) -> Setting:
         return Setting(job.workload, logged_target(self._target), templates.REVISION, job.cache)
@@ -117,15 +135,12 @@ class Collection:
     def _measure(self, batches: Batches) -> None:
         workload = batches.job.workload
         random = Random(key(workload))
-        is_repeated = random.randrange(_REPEATED) == 0
-        for wanted in self._proposals(batches, random):
-            if time.monotonic() > self._deadline or batches.seconds > _WORKLOAD_SECONDS:
-                return
-            siblings = [other for config in wanted for other in self._siblings(workload, config, random)]
-            batches.measure([*wanted, *siblings], twice=is_repeated)
+        wanted = self._proposals(batches, random)
+        siblings = [other for config in wanted for other in self._siblings(workload, config, random)]
+        batches.measure([*wanted, *siblings], twice=random.randrange(_REPEATED) == 0)
 
-    def _proposals(self, batches: Batches, random: Random) -> Iterator[list[Config]]:
-        """The model's own choices show it where it hopes for too much."""
+    def _proposals(self, batches: Batches, random: Random) -> list[Config]:
+        """The guide's own choices show it where it hopes for too much."""
         workload = batches.job.workload
         space = templates.space(workload, self._target)
 
@@ -133,19 +148,15 @@ class Collection:
             fresh = (c for c in configs if batches.is_new(c) and not self._is_slow(workload, c))
             return list(itertools.islice(fresh, count))
 
-        chosen = []
-        if self._guide:
-            best = [config for config, _ in ranked(self._guide, workload, self._target)]
-            chosen = first([best[2**n - 1] for n in range(0, len(best).bit_length(), 2)], _PREDICTED)
-        yield chosen + first(space.sample(6 * _RANDOM, random.getrandbits(32)), _RANDOM)
-        for _ in range(_TURNS):
-            near = [other for config in batches.fastest(2) for other in space.neighbours(config)]
-            random.shuffle(near)
-            if self._guide:
-                speeds = self._guide.predict([templates.features(workload, self._target, c) for c in near])
-                hopes = [speed + random.gauss(0, 0.05) for speed in speeds]
-                near = [near[n] for n in sorted(range(len(near)), key=lambda n: -hopes[n])]
-            yield first(near, _NEAR_BEST)
+        best = [config for config, _ in ranked(self._guide, workload, self._target)]
+        near = [other for config in (best[0], batches.default) for other in space.neighbours(config)]
+        guesses = speeds(self._guide, [templates.features(workload, self._target, config) for config in near])
+        hopes = [speed * random.lognormvariate(0, _CHANCE) for speed in guesses]
+        return [
+            *first(space.sample(6 * _RANDOM, random.getrandbits(32)), _RANDOM),
+            *first([best[3**n - 1] for n in range(int(math.log(len(best), 3)) + 1)], _PREDICTED),
+            *first([near[n] for n in sorted(range(len(near)), key=lambda n: -hopes[n])], _NEAR),
+        ]
 
     def _siblings(self, workload: Workload, config: Config, random: Random) -> list[Config]:
         if not isinstance(self._target, CpuTarget):

@@ -17,9 +17,11 @@ from schedules.target import Target
 from schedules.workload import Workload
 
 #: How much faster than the default a config must look to replace it: the likeliest of many is a lucky one.
-_MARGIN, _MARGIN_ELSEWHERE = 1.05, 1.1
+_MARGIN, _MARGIN_ELSEWHERE = 1.02, 1.1
 #: What suits one number of cores says little of another, so on other hardware these stay the default's.
 _HELD_ELSEWHERE = ("threads", "shares", "parts")
+#: The model knows only idle machines. On a busy one, a call this short can lose by more threads.
+_SHORT_SECONDS = 4e-6
 
 
 def predict(workload: Workload, target: Target) -> Config | None:
@@ -49,5 +51,10 @@ def _predict(workload: Workload, target: Target) -> Config | None:
         return None
     is_known = store.machine(target) in model.machines
     held = {name: default[name] for name in _HELD_ELSEWHERE if name in default and not is_known}
+    if (
+        templates.features(workload, target, default)["estimated_seconds"] < _SHORT_SECONDS
+        and "threads" in default
+    ):
+        held["threads"] = default["threads"]
     scored = ranked(model, workload, target, lambda config: held.items() <= config.items())
     return pick(scored, default, _MARGIN if is_known else _MARGIN_ELSEWHERE)

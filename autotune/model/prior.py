@@ -11,6 +11,7 @@ from autotune.log.index import index
 from autotune.log.reading import LogPath
 from autotune.log.record import family, key
 from autotune.model import corpus, store
+from autotune.model.ranking import speeds
 from cost_model.transfer import TransferModel
 from schedules import templates
 from schedules.features import Features
@@ -33,9 +34,14 @@ def guidance(workload: Workload, target: Target, model: TransferModel | None) ->
     def features(config: Config) -> Features:
         return row(tuple(config.items()))
 
-    if model is None:
-        return {"features": features}
-    return {"features": features, "prior": lambda configs: model.predict(list(map(features, configs)))}
+    default = templates.default(workload, target)
+    near_default = [default, *templates.space(workload, target).neighbours(default)]
+    top_speed = max(speeds(model, list(map(features, near_default))))
+
+    def prior(configs: Sequence[Config]) -> list[float]:
+        return [speed / top_speed for speed in speeds(model, list(map(features, configs)))]
+
+    return {"features": features, "prior": prior}
 
 
 def prior_model(workload: Workload, target: Target, log: LogPath) -> TransferModel | None:

@@ -16,7 +16,7 @@ from schedules.space import Point
 
 #: Trials spread over the space, or led by the prior, before the first fit.
 _OPENING_TRIALS = 6
-_OPENING_TRIALS_WITH_PRIOR = 3
+_OPENING_TRIALS_WITH_PRIOR = 2
 #: Candidates kept from trial to trial, and drawn afresh for each pick from the whole space.
 _POOL, _FRESH = 512, 64
 #: Past this many candidates, all but the pool are forgotten, to bound memory.
@@ -26,6 +26,8 @@ _EFFORT = 12
 #: Bonuses for each knob, in standard deviations of the measured speeds: for a value that has had few
 #: trials, and for a power of two, which fades after the first trials.
 _NOVELTY, _ROUNDNESS, _ROUNDNESS_TRIALS = 0.2, 0.2, 8
+#: A prior already knows much of what the bonuses stand in for, so beside one they count this much.
+_BONUS_WITH_PRIOR = 0.25
 #: The deviation that stands in until there is a fit.
 _OPENING_SPREAD = 0.2
 
@@ -34,7 +36,7 @@ def guided(ledger: Ledger, features: Features | None, prior: Prior | None) -> It
     """Yields an open point, or None to leave the choice to chance."""
     if ledger.space.combinations == 1:
         return
-    guide = _Guide(ledger, Candidates(ledger.space, features, prior))
+    guide = _Guide(ledger, Candidates(ledger.space, features, prior), _BONUS_WITH_PRIOR if prior else 1)
     if prior:
         for _ in range(4):
             guide.explore()
@@ -54,8 +56,8 @@ def guided(ledger: Ledger, features: Features | None, prior: Prior | None) -> It
 
 
 class _Guide:
-    def __init__(self, ledger: Ledger, candidates: Candidates) -> None:
-        self.ledger, self.candidates = ledger, candidates
+    def __init__(self, ledger: Ledger, candidates: Candidates, bonus_share: float) -> None:
+        self.ledger, self.candidates, self._bonus_share = ledger, candidates, bonus_share
         self.model: Surrogate | None = None
         #: The rows of the most promising candidates so far, anywhere in the space.
         self.pool = candidates.rows(ledger.draw(2 * _POOL, 2 * _POOL * _EFFORT))
@@ -115,4 +117,4 @@ class _Guide:
         tried = np.array(list(taken), np.intp).reshape(len(taken), len(shape))
         for size, past, positions in zip(shape, tried.T, candidates["positions"].T, strict=True):
             bonus += _NOVELTY / np.sqrt(1 + np.bincount(past, minlength=size)[positions])
-        return np.asarray(bonus * (self.model.spread if self.model else _OPENING_SPREAD))
+        return np.asarray(bonus * self._bonus_share * (self.model.spread if self.model else _OPENING_SPREAD))

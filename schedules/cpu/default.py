@@ -10,15 +10,15 @@ from collections.abc import Iterator
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
 from schedules.cpu.access import CACHE_LINE_BYTES
+from schedules.cpu.features import features
 from schedules.cpu.space import can_pack, most_registers, register_lanes, space
 from schedules.passes import passes, widest_bytes
-from schedules.space import Config
+from schedules.space import Config, Space
 from schedules.target import CpuTarget
 from schedules.workload import COLUMNS, ROWS, Workload
 
-INSTRUCTIONS_A_THREAD = 20_000  # about two microseconds: what handing work to a distant core can cost
-INSTRUCTIONS_A_PART = 16_000  # for each further round of the pool that parts take
-CACHED_BYTES_AN_INSTRUCTION = 16
+SECONDS_A_THREAD = 2e-6  # what handing work to a distant core can cost
+SECONDS_A_PART = 1.6e-6  # for each further round of the pool that parts take
 BUSY_PASS_INSTRUCTIONS = 10  # as with an exponential: enough arithmetic to hide other work behind
 OVERLAPPED_BUNDLES = 12  # for each thread: with fewer, filling the pipeline costs more than it saves
 CACHE_SET_BYTES, CACHE_WAYS = 4096, 8  # rows so far apart fall in one set of the L1, which holds so many
@@ -27,25 +27,38 @@ PREFETCH_BYTES, NEXT_STRIP_BYTES = 4096, 256
 SHORT_ROW, MEDIUM_ROW = 8, 32
 #: The most columns for which a lane for each row pays, with a busy pass and without.
 ACROSS_BUSY, ACROSS_PLAIN = 6, 3
+#: So many rows of a strip stay in registers.
+FEW_ROWS = 6
 
 
 def default(workload: Workload, target: CpuTarget) -> Config:
-    legal, lanes = space(workload, target), register_lanes(workload.program, target)
-    work = _instructions(workload, lanes)
-    threads = max(n for n in legal.knobs["threads"] if n == 1 or n * INSTRUCTIONS_A_THREAD <= work)
+    legal = space(workload, target)
+    alone = _granted(workload, target, legal, 1, 0)
+    seconds = features(workload, target, alone)["estimated_seconds"]
+    threads = max(n for n in legal.knobs["threads"] if n == 1 or n * SECONDS_A_THREAD <= seconds)
+    return alone if threads == 1 else _granted(workload, target, legal, threads, seconds)
+
+
+def _granted(workload: Workload, target: CpuTarget, legal: Space, threads: int, seconds: float) -> Config:
+    """`seconds` is about what one thread would take."""
+    program, lanes = workload.program, register_lanes(workload.program, target)
     config = {name: values[0] for name, values in legal.knobs.items()} | {"lanes": lanes, "threads": threads}
-    template = {"rows": _rows, "columns": _columns, "broadcast": _broadcast}[workload.program.kind]
-    for wish in (*_memory(workload, target, threads), *template(workload, target, lanes, threads)):
+    template = {"rows": _rows, "columns": _columns, "broadcast": _broadcast}[program.kind]
+    wishes = [*_memory(workload, target, threads), *template(workload, target, lanes, threads)]
+    further_rounds = len(passes(program, program.reduced_axis or COLUMNS)) - 1
+    if _has_few_lines(workload, threads) and seconds >= threads * further_rounds * SECONDS_A_PART:
+        wishes.append({"parts": next_power_of_two(threads)})
+    for wish in wishes:
         if config | wish in legal:
             config |= wish
     return config
 
 
-def _instructions(workload: Workload, lanes: int) -> int:
-    program, columns = workload.program, workload.extents[COLUMNS]
-    cost = sum(one.cost for one in passes(program, program.reduced_axis or COLUMNS))
-    vectors = workload.elements // columns * ceil_div(columns, lanes)
-    return max(vectors * cost, workload.bytes_moved // CACHED_BYTES_AN_INSTRUCTION)
+def _has_few_lines(workload: Workload, threads: int) -> bool:
+    rows, columns = workload.extents[ROWS:]
+    if workload.program.kind == "rows":
+        return workload.elements // columns < threads
+    return math.prod(workload.extents[:ROWS]) < threads and columns < rows
 
 
 def _is_busy(workload: Workload) -> bool:
@@ -61,11 +74,6 @@ def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Con
     is_torn = stride % CACHE_LINE_BYTES and workload.extents[ROWS] > 1 and stride > CACHE_LINE_BYTES
     if workload.bytes_moved > target.l3_bytes:
         yield {"store": "prefetch" if is_torn else "stream"}
-
-
-def _parts(workload: Workload, lanes: int, threads: int, rounds: int) -> Config:
-    is_worth_it = _instructions(workload, lanes) >= threads * (rounds - 1) * INSTRUCTIONS_A_PART
-    return {"parts": next_power_of_two(threads) if is_worth_it else 1}
 
 
 def _across(columns: int, lanes: int, is_busy: bool) -> Config:
@@ -105,16 +113,15 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
         yield {"keep": "costly"} if row_bytes <= target.l3_bytes // 16 else {"online": True}
         if row_bytes > target.l2_bytes // 8 and not (overlaps and workload.bytes_moved > target.l3_bytes):
             yield {"prefetch": 0}  # the next row would push this one out
-        if rows < threads:
-            yield _parts(workload, lanes, threads, len(sequence))
 
 
 def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
     rows, columns = workload.extents[ROWS:]
-    rounds = len(passes(workload.program, ROWS))
-    rereads = rounds > 1
+    rereads = len(passes(workload.program, ROWS)) > 1
     if can_pack(workload, lanes) and rows >= 4 * lanes:
         yield {"walk": "packed"}
+    elif can_pack(workload, lanes // 2) and rows * columns >= lanes // 2:
+        yield {"walk": "packed", "lanes": lanes // 2}
     yield from ({"tracks": n} for n in powers_of_two(2, 4 if rereads else target.isa.vector_registers // 2))
     yield {"unroll": 4 if columns < 4 * lanes else 2}
     if most_registers(workload.program, target) > 1:
@@ -125,8 +132,9 @@ def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) ->
         yield {"prefetch": NEXT_STRIP_BYTES}
         if workload.strides[-1][ROWS] % CACHE_SET_BYTES == 0 and rows > CACHE_WAYS:
             yield {"store": "stream"}  # or else a strip's output would evict its own input
-    if math.prod(workload.extents[:ROWS]) < threads and columns < rows:
-        yield _parts(workload, lanes, threads, rounds)
+    if rows <= FEW_ROWS and columns >= lanes:
+        yield {"keep": "registers", "unroll": 1, "tracks": 1}
+        yield {"tracks": 2} if most_registers(workload.program, target) == 1 else {}
 
 
 def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:

@@ -26,7 +26,7 @@ _FASTCALL_WITH_KEYWORDS = 0x80 | 0x02
 #: Positions in NumPy's table of C functions, which its ABI fixes.
 _NUMPY_FUNCTIONS = {"PyArray_Return": 76, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 
-_OBJECTS = {"None": None, "True": True, "float": float, "tuple": tuple}
+_OBJECTS: dict[str, object] = {"None": None, "True": True, "float": float, "tuple": tuple}
 _OBJECTS |= {"ndarray": np.ndarray, "uint8": np.dtype(np.uint8)}
 
 

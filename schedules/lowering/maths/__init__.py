@@ -1,7 +1,7 @@
 """The mathematical functions, as straight-line vector code that calls no library.
 
-They take float32 or float64 at 1, 2, 4, 8 or 16 lanes, and on one instruction set give the same bits at
-every width. docs/accuracy.md has their errors.
+They take float32 or float64 at any power of two lanes up to 32, and on one instruction set give the same
+bits at every width. docs/accuracy.md has their errors.
 """
 
 from __future__ import annotations
