@@ -1,9 +1,12 @@
 """Every example in the README and docs/ runs, page by page and in order, with a token tuning budget."""
 
+import gzip
 import itertools
 import os
 import re
 import shlex
+import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,16 +15,26 @@ import pytest
 from markdown_it import MarkdownIt
 
 from autotune.cli import cases, main
+from autotune.model import store
 from autotune.operators import forget_plans
 from autotune.tuning import budget, session
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
-#: A GPU, a download, a cluster, or minutes of training. The last two have tests of their own.
-OUT_OF_REACH = re.compile(r"cupy|cuda|transformers|distilgpt2|--scheduler|model (collect|train|evaluate)")
-SMALL = ["--points", "2000", "--iterations", "2"]
-QUICKER = {"examples/gaussian_mixture.py": SMALL, "examples/sinkhorn.py": SMALL}
+#: These need a GPU or a download. The speed suite's download is the `benchmarks` extra.
+OUT_OF_REACH = re.compile(r"cupy|cuda|_gpu|transformers|distilgpt2|pip|venv|pytest|speed\.py")
+#: What to add to a command that holds these words, to keep it short.
+QUICKER = {
+    "examples/": "--points 2000 --iterations 2",
+    "model collect": "--seconds 0.1 --into made",
+    "benchmarks.prediction": "--workloads 1 --trials 2",
+    "benchmarks.ranking": "--workloads 1 --configs 4",
+    "benchmarks.transfer": "--only sum-rows --configs 8 --seeds 1 --logs shipped",
+    "benchmarks/search.py": "--seeds 1 --trials 8",
+    "benchmarks/sweep.py": "--count 1",
+    "benchmarks/accuracy.py": "--stride 1000003 --samples 64",
+}
 
 
 def commands(block):
@@ -35,20 +48,36 @@ def commands(block):
 
 
 def run(words, monkeypatch):
-    """Installing, testing and benchmarking are left to CI's own steps."""
-    if OUT_OF_REACH.search(" ".join(words)):
+    line = " ".join(words)
+    if OUT_OF_REACH.search(line):
         return
-    if script := next((word for word in words if word.startswith("examples/")), None):
-        words = [sys.executable if word == "python" else word for word in words] + QUICKER.get(script, [])
+    words = [sys.executable if word == "python" else word for word in words]
+    words += [word for part, more in QUICKER.items() if part in line for word in more.split()]
     if words[0] == "export":
-        for name, _, value in (word.partition("=") for word in words[1:] if word.startswith("AUTOTUNE")):
+        for name, _, value in (word.partition("=") for word in words[1:]):
             monkeypatch.setenv(name, value)
     elif words[0] == "autotune" and "compile" not in words:
         assert main(words[1:]) == 0, words
-    elif words[0] == "autotune":  # it is for a process's start to fill the cache
-        subprocess.run([sys.executable, "-m", *words], check=True, timeout=120)
-    elif script:
-        subprocess.run(words, check=True, timeout=120)
+    else:  # `compile` is for a process's start to fill the cache
+        subprocess.run([sys.executable, "-m"] * (words[0] == "autotune") + words, check=True, timeout=120)
+
+
+def run_cluster(block):
+    """Every machine is this one, on loopback and a free port."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = str(server.getsockname()[1])
+    Path("workloads.toml").write_text('one = { op = "softmax", inputs = [[8, 40]] }')
+    script = re.sub(r"(?m)^(dask .*?) *(#.*|&)$", r"\1 --host 127.0.0.1 &", block).replace(
+        "HEAD", "127.0.0.1"
+    )
+    script = script.replace("8786", port).replace("dask scheduler", f"dask scheduler --port {port}")
+    script = script.replace("autotune tune", "autotune tune --trials 1 --strategy random")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    with subprocess.Popen(["bash", "-ec", script], env=environment, start_new_session=True) as shell:
+        try:
+            assert shell.wait(120) == 0
+        finally:
+            os.killpg(shell.pid, signal.SIGKILL)
 
 
 @pytest.fixture
@@ -60,7 +89,15 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AUTOTUNE_LOG", str(tmp_path / "log.jsonl"))
     (tmp_path / "log.jsonl").touch()
-    os.symlink(ROOT / "examples", "examples")
+    for folder in ("examples", "benchmarks", "tools"):
+        os.symlink(ROOT / folder, folder)
+    for folder in ("docs", "shipped", "FOLDER"):
+        os.mkdir(folder)
+    Path("FOLDER/space.csv").write_text("n,milliseconds\n" + "".join(f"{n},{n}\n" for n in range(1, 20)))
+    shipped = store.logs_in(store.SHIPPED_LOGS, "cpu")[0]
+    with gzip.open(shipped) as whole, gzip.open(Path("shipped", shipped.name), "wb") as part:
+        part.writelines(itertools.islice(whole, 200))
+    monkeypatch.setattr(store, "SHIPPED_LOGS", tmp_path / "shipped")
     yield tmp_path
     forget_plans()
 
@@ -69,7 +106,9 @@ def scratch(tmp_path, monkeypatch):
 def test_the_examples_run(page, scratch, monkeypatch):
     names = {"__name__": page.stem}
     for block in MarkdownIt().parse(page.read_text()):
-        if block.info in ("sh", "console"):
+        if block.info == "sh" and "dask scheduler" in block.content:
+            run_cluster(block.content)
+        elif block.info in ("sh", "console"):
             for words in commands(block.content):
                 run(words, monkeypatch)
         elif block.info == "toml":
