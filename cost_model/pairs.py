@@ -9,7 +9,7 @@ import numpy as np
 #: A score is the logarithm of a speed in these units. Two times this far apart are taken to be
 #: in the right order about three times in four, so a near tie teaches little.
 UNIT = 0.05
-#: The loss is taken again with a unit this many times as large, so that large ratios come out near their size.
+#: The loss is taken again with a unit this many times as large, so that wide gaps keep their size.
 _COARSE = 6
 #: Each trial is compared with so many others of its workload.
 _PARTNERS = 24

@@ -22,8 +22,8 @@ class Surrogate:
     """Reads records with the fields "features", "coordinates" (knobs, from 0 to 1) and "prior" (a speed)."""
 
     trees: Ensemble
-    #: The trials that the trees were fitted to, and each member's multiple of the prior.
-    tree_trials: int
+    #: How many fits ago the trees were made, and each member's multiple of the prior.
+    tree_age: int
     tree_trust: np.ndarray
     smoother: Smoother
     trust: float
@@ -41,13 +41,13 @@ class Surrogate:
         prior = trials["prior"]
         trust = _trust(prior, speeds)
         # The more trials there are, the dearer the trees are and the less that one more changes them.
-        if previous and len(trials) < previous.tree_trials + 2 + len(trials) // 40:
-            trees = previous.trees, previous.tree_trials, previous.tree_trust
+        if previous and previous.tree_age <= len(trials) // 40:
+            trees = previous.trees, previous.tree_age + 1, previous.tree_trust
         else:
             # From none of the prior to all of it, so that members disagree where it has not been tested.
             shares = np.linspace(0, trust, MEMBERS)[:, None]
-            trees = Ensemble.fit(trials["features"], speeds - shares * prior, random), len(trials), shares
-        kept = _most_telling(speeds)
+            trees = Ensemble.fit(trials["features"], speeds - shares * prior, random), 0, shares
+        kept = most_telling(speeds, _SMOOTHER_TRIALS)
         smoother = Smoother.fit(
             trials["coordinates"][kept],
             (speeds - trust * prior)[kept],
@@ -71,7 +71,7 @@ def _trust(prior: np.ndarray, speeds: np.ndarray) -> float:
     return max(0.0, float((deviations @ speeds + _BELIEF) / (deviations @ deviations + _BELIEF)))
 
 
-def _most_telling(speeds: np.ndarray) -> np.ndarray:
-    """The fastest trials, and the latest of the others."""
-    fastest, others = np.split(np.argsort(-speeds, kind="stable"), [_SMOOTHER_TRIALS // 2])
-    return np.concatenate([fastest, np.sort(others)[-_SMOOTHER_TRIALS // 2 :]])
+def most_telling(speeds: np.ndarray, count: int) -> np.ndarray:
+    """The places of up to `count` trials: the fastest, and the latest of the others."""
+    fastest, others = np.split(np.argsort(-speeds, kind="stable"), [count // 2])
+    return np.concatenate([fastest, np.sort(others)[-count // 2 :]])

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from autotune.search.candidates import Candidates
 from autotune.search.ledger import Features, Ledger, Prior
 from cost_model.dataset import speeds
-from cost_model.surrogate import Surrogate
+from cost_model.surrogate import Surrogate, most_telling
 from schedules.space import Point
 
 #: Trials spread over the space, or led by the prior, before the first fit.
@@ -20,7 +20,9 @@ _OPENING_TRIALS_WITH_PRIOR = 2
 #: Candidates kept from trial to trial, and drawn afresh for each pick from the whole space.
 _POOL, _FRESH = 512, 64
 #: Past this many candidates, all but the pool are forgotten, to bound memory.
-_REMEMBERED = 12_000
+_REMEMBERED = 4000
+#: The models learn from so many trials at most, to bound memory and the cost of a trial.
+_LESSONS = 384
 #: Draws allowed for each legal point wanted, which bounds a trial's cost where few are legal.
 _EFFORT = 12
 #: Bonuses for each knob, in standard deviations of the measured speeds: for a value that has had few
@@ -66,11 +68,12 @@ class _Guide:
 
     def fit(self, boldness: float) -> None:
         self._boldness = boldness
-        seconds = self.ledger.seconds
-        if len(self.candidates.points) > max(_REMEMBERED, 2 * len(seconds)):
+        if len(self.candidates.points) > _REMEMBERED:
             self.pool = self.candidates.keep_only(self.pool)
-        trials = self.candidates[self.candidates.rows(seconds)]
-        self.model = Surrogate.fit(trials, speeds(list(seconds.values())), self.ledger.random, self.model)
+        points, measured = list(self.ledger.seconds), speeds(list(self.ledger.seconds.values()))
+        kept = np.sort(most_telling(measured, _LESSONS))
+        trials = self.candidates[self.candidates.rows(points[number] for number in kept)]
+        self.model = Surrogate.fit(trials, measured[kept], self.ledger.random, self.model)
         self._scores.clear()
 
     def score(self, rows: np.ndarray) -> np.ndarray:
