@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import astuple, fields
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
@@ -28,6 +29,8 @@ LEAST_PART_ELEMENTS = 2048
 LONGEST_ACROSS = 10
 MOST_KEPT_BYTES = 1 << 20  # in a buffer for several lines; a single line's may be longer
 
+_code_values, _task_values = (itemgetter(*(f.name for f in fields(kind))) for kind in (CodeKnobs, TaskKnobs))
+
 
 def register_lanes(program: Program, target: CpuTarget) -> int:
     return target.isa.vector_bytes // widest_bytes(program)
@@ -50,10 +53,7 @@ def can_pack(workload: Workload, lanes: int) -> bool:
 
 
 def split_config(config: Config) -> tuple[CodeKnobs, TaskKnobs]:
-    code, tasks = (
-        {field.name: config[field.name] for field in fields(kind)} for kind in (CodeKnobs, TaskKnobs)
-    )
-    return CodeKnobs(**code), TaskKnobs(**tasks)
+    return CodeKnobs(*_code_values(config)), TaskKnobs(*_task_values(config))
 
 
 def space(workload: Workload, target: CpuTarget) -> Space:
@@ -103,6 +103,8 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
     """Rules out what cannot be emitted, and what would only repeat a simpler config."""
     knobs, tasks = split_config(config)
     program = workload.program
+    if tasks.parts > 1 and not _may_split(workload, knobs, tasks):  # as most combinations do, so it is first
+        return False
     if knobs.walk == "packed" and not (
         can_pack(workload, knobs.lanes) and knobs.tracks == 1 and knobs.keep == "none"
     ):
@@ -111,6 +113,9 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
     sequence, vectors = knobs.passes(program), unrolled_vectors(workload, knobs) * registers
     length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
     step, keeps = step_length(workload, knobs), slot_count(sequence) > 0
+    has_a_line_a_thread = (
+        knobs.walk == "along" and knobs.tracks == 1 and workload.elements <= length * tasks.threads
+    )
     faults = (
         registers > 1 and (knobs.walk not in ("along", "down") or knobs.lanes > workload.extents[COLUMNS]),
         knobs.tracks > 1 and bundle_lines(knobs) > lines,
@@ -130,20 +135,18 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
         knobs.overlap and not (knobs.walk == "along" and tasks.parts == 1 and can_overlap(knobs, sequence)),
         knobs.store == "prefetch" and not knobs.prefetch,
         tasks.threads == 1 and tasks.shares > 1 and knobs.walk != "down",
-        tasks.parts > 1 and not _may_split(workload, knobs, tasks, keeps),
+        tasks.parts > 1 and keeps and not has_a_line_a_thread,  # a part's buffers outlast its phase
     )
     return not any(faults)
 
 
-def _may_split(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs, keeps: bool) -> bool:
+def _may_split(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:
     """Parts must be worth merging, and their scratch space must stay near a line for each thread."""
     length = workload.extents[knobs.axis]
     lines = workload.elements // length
     planes = math.prod(workload.extents[:ROWS])
     if length // tasks.parts < RUN_STEPS or workload.elements // (planes * tasks.parts) < LEAST_PART_ELEMENTS:
         return False
-    if keeps:
-        return knobs.walk == "along" and knobs.tracks == 1 and lines <= tasks.threads
     return (lines if knobs.walk == "along" else planes) <= 4 * tasks.threads
 
 
