@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import reprlib
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from autotune.arguments import Call
@@ -32,8 +31,7 @@ class Piece(NamedTuple):
         return Piece(workload, tuple(scalars))
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     pieces: tuple[Piece, ...]
     device: str
     threads: int | None = None  # the most that the call allows itself

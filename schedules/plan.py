@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -21,31 +21,27 @@ class Array:
     strides: tuple[int, ...]  # in bytes
 
 
-@dataclass(frozen=True)
-class Buffer:
+class Buffer(NamedTuple):
     """Where an operand lives. The operand starts at the buffer's first element."""
 
     home: Literal["argument", "result", "temporary", "constant"]
     key: str | int  # a parameter's name, or else a position in the plan's tuple of that home
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     workload: Workload
     buffers: tuple[Buffer, ...]  # for the inputs, then the outputs
     scalars: tuple[str | int | float, ...]  # a number, or the name of a parameter that holds a float
 
 
-@dataclass(frozen=True)
-class Guard:
+class Guard(NamedTuple):
     """A condition on an argument's value, to be checked before every run."""
 
     parameter: str
     check: Callable[[Any], None]  # takes the float or array, and raises ValueError
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     steps: tuple[Step, ...]  # none when every result is empty
     results: tuple[Array, ...]  # the arrays of `out`, or else dense ones to allocate
     returns_tuple: bool

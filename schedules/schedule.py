@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from schedules.target import Isa
 from schedules.workload import Program
@@ -26,8 +26,7 @@ class Variant(Generic[Knobs]):
     extents: tuple[int | None, ...]  # None where the extent is given at run time
 
 
-@dataclass(frozen=True)
-class CpuLaunch:
+class CpuLaunch(NamedTuple):
     """Run `void function(i64 *arguments, i64 begin, i64 end, i64 worker)` over tasks 0 to `tasks`.
 
     `arguments` holds the address of each input and output, the bits of each scalar, the address of the
@@ -41,8 +40,7 @@ class CpuLaunch:
     threads: int
 
 
-@dataclass(frozen=True)
-class CudaLaunch:
+class CudaLaunch(NamedTuple):
     """Launch a kernel on a one-dimensional grid.
 
     Its parameters, 8 bytes each, are the address of each input and output, the bits of each scalar, the

@@ -1,4 +1,7 @@
-"""The templates' front door: a workload's space, its default config, and a config's schedule."""
+"""The templates' front door: a workload's space, its default config, and a config's schedule.
+
+The CUDA templates are imported on first use, which spares a CPU's first call the time.
+"""
 
 from __future__ import annotations
 
@@ -8,27 +11,30 @@ from typing import Any
 from schedules.cpu import default as cpu_default
 from schedules.cpu import features as cpu_features
 from schedules.cpu import space as cpu
-from schedules.cuda import default as cuda_default
-from schedules.cuda import features as cuda_features
-from schedules.cuda import space as cuda
 from schedules.features import Features, beside_default
 from schedules.schedule import Schedule
 from schedules.space import Config, Space
 from schedules.target import CpuTarget, Target
 from schedules.workload import Workload
 
-#: Raise this when a change to a template alters what a config's time would be.
+#: Raise this when a change to a template alters which of the existing configs are fastest.
 REVISION = 1
 
 
 def space(workload: Workload, target: Target) -> Space:
-    return cpu.space(workload, target) if isinstance(target, CpuTarget) else cuda.space(workload, target)
+    if isinstance(target, CpuTarget):
+        return cpu.space(workload, target)
+    from schedules.cuda import space as cuda
+
+    return cuda.space(workload, target)
 
 
 def default(workload: Workload, target: Target) -> Config:
     """A legal config that needs no tuning. Neighbouring sizes share a few of them."""
     if isinstance(target, CpuTarget):
         return cpu_default.default(workload, target)
+    from schedules.cuda import default as cuda_default
+
     return cuda_default.default(workload, target)
 
 
@@ -41,6 +47,8 @@ def features(workload: Workload, target: Target, config: Config) -> Features:
 def _own_features(workload: Workload, target: Target, config: Config) -> Features:
     if isinstance(target, CpuTarget):
         return cpu_features.features(workload, target, config)
+    from schedules.cuda import features as cuda_features
+
     return cuda_features.features(workload, target, config)
 
 
@@ -60,4 +68,6 @@ def schedule(
     """
     if isinstance(target, CpuTarget):
         return cpu.schedule(workload, target, config, specialised)
+    from schedules.cuda import space as cuda
+
     return cuda.schedule(workload, target, config, specialised, alignment)

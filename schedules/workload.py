@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from schedules.dtypes import DType
 from schedules.expr import Expr, walk
@@ -20,8 +20,7 @@ ROWS, COLUMNS = -2, -1  # the two innermost axes; any before them are batch axes
 Kind = Literal["broadcast", "rows", "columns"]
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     """An array as a kernel sees it."""
 
     dtype: DType

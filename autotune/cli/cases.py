@@ -115,7 +115,7 @@ def from_entry(entry: object, device: str) -> Case:
     if not isinstance(is_loaded, bool):
         raise ValueError(f"loaded must be true or false, got {is_loaded!r}")
     others = other_runs.from_json(fields.get("others", []), case.work.workloads)
-    work = replace(case.work, threads=threads)
+    work = case.work._replace(threads=threads)
     return replace(case, work=work, calls=calls, is_loaded=is_loaded, others=others)
 
 

@@ -6,9 +6,8 @@ import math
 import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from autotune.log.index import Index, index
 from autotune.log.reading import VARIABLE, LogPath, locate
@@ -31,8 +30,7 @@ class NotTunedError(LookupError):
     """The log has no winner for a workload on this hardware, and `missing="error"` was asked for."""
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     config: Config
     origin: Origin
 

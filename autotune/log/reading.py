@@ -6,9 +6,8 @@ import codecs
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from autotune.log.record import DamagedRecord, NewerRecord, Record, key
 from schedules.workload import Workload
@@ -21,8 +20,7 @@ _BEFORE_START = re.compile(b"(?=%s)" % re.escape(_START))
 _PADDING = b" \t\r\n" + codecs.BOM_UTF8
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(NamedTuple):
     records: list[Record]
     damaged: int  # lines skipped because they are not records
     newer: int  # lines skipped because a later version of the format wrote them

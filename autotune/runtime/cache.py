@@ -73,7 +73,7 @@ def folder() -> Path | None:
 @cache
 def fingerprint(package: Path) -> str:
     """A hash of a package's source."""
-    sources = (path.read_bytes() for path in sorted(package.rglob("*.py")))
+    sources = (path.read_bytes() for path in sorted(package.rglob("*.py"), key=str))
     return hashlib.sha256(b"\0".join(sources)).hexdigest()
 
 

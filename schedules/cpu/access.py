@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -66,8 +66,7 @@ class Span:
         return is_partial and pieces.is_quicker(run.pointer.code.isa, run.dtype.bytes, is_store)
 
 
-@dataclass(frozen=True)
-class PackedSpan:
+class PackedSpan(NamedTuple):
     """Vector number `vector` of a group of short rows that lie end to end."""
 
     place: Place

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from schedules.arithmetic import ceil_div
 from schedules.cpu.access import CACHE_LINE_BYTES
@@ -34,8 +34,7 @@ _DIVISIONS = {
 _CONVERSIONS = {DType.FLOAT16: (1, 2), DType.BFLOAT16: (2, 7), DType.BOOL: (2, 3)}
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(NamedTuple):
     """What the passes spend on one vector of elements, and on the values for each line."""
 
     #: For each pass, with those of a function weighted by its length.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from schedules.cpu.access import PackedSpan, Span, prefetch
 from schedules.cpu.knobs import CodeKnobs, Shape
@@ -13,8 +13,7 @@ from schedules.passes import Pass, widest_bytes
 from schedules.workload import COLUMNS, ROWS
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     shape: Shape
     place: Place  # the corner of its plane of rows and columns
     line_base: Index  # the number of that plane's first line

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,8 @@ _DTYPE_NAMES = {
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt word."""
+    from difflib import get_close_matches
+
     return "".join(f"; did you mean {match!r}?" for match in get_close_matches(word.lower(), list(known), 1))
 
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from schedules.dtypes import DType
 from schedules.graph import limits
@@ -20,8 +19,7 @@ OPTIONS = frozenset({"axis", "keepdims", "shape", "dtype", "accumulate", "approx
 signature = lru_cache(maxsize=256)(inspect.signature)
 
 
-@dataclass(frozen=True)
-class Trace:
+class Trace(NamedTuple):
     results: tuple[Tensor, ...]
     returns_tuple: bool
     guards: tuple[Guard, ...]

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from llvmlite import ir
 
@@ -159,8 +160,7 @@ class Code:
             counter.set(position + step)
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(NamedTuple):
     code: Code
     end: ir.Block
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -76,8 +75,7 @@ class Frame:
         return place
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """Where every operand stands at one index of the nest."""
 
     frame: Frame
@@ -95,8 +93,7 @@ class Place:
         return self.pointers[number] + wide * self.frame.strides[number][axis]
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """Some neighbouring elements of one operand, for a vector to load or store."""
 
     pointer: Pointer

@@ -7,8 +7,7 @@ A template decides which lines go together and how their elements fall into vect
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from schedules.expr import Expr
 from schedules.lowering.cascade import accumulate
@@ -25,15 +24,14 @@ PARTIAL_BYTES = 8  # room for a partial result of any type
 Blocks = Sequence[Sequence[tuple[Access, Index]]]
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     """A stretch of the lines that is walked in equal steps."""
 
     start: Index
     stop: Index
     step: int
     most: int  # a bound on the number of steps
-    blocks: Callable[[Index, Pass], Blocks] = field(default=lambda *_: ())
+    blocks: Callable[[Index, Pass], Blocks] = lambda *_: ()
 
     @classmethod
     def once(cls, blocks: Callable[[Pass], Blocks]) -> Segment:
@@ -66,8 +64,7 @@ class Bundle(Protocol):
         """Merge a state for each track into one for each of `lines`."""
 
 
-@dataclass(frozen=True)
-class Phase:
+class Phase(NamedTuple):
     """One launch. Where lines are cut into parts, phase n runs pass n and finds earlier ones in memory."""
 
     number: int | None  # None if the one launch runs every pass
@@ -85,8 +82,7 @@ def phases(passes: Sequence[Pass], split: bool) -> list[Phase]:
     return [Phase(number, walks=number < len(passes)) for number in range(reducing + 1)]
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(NamedTuple):
     """One part of some lines, in one phase."""
 
     phase: int
@@ -99,8 +95,7 @@ class Split:
     leads: Value | bool = True  # whether this thread stores the part's results
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(NamedTuple):
     frame: Frame
     axis: int
     passes: tuple[Pass, ...]

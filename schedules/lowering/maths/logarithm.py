@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from fractions import Fraction
 
 from schedules.lowering.maths.coefficients import ATANH
 from schedules.lowering.maths.exponential import LN2
@@ -36,7 +35,8 @@ def long_log(x: Value) -> tuple[Value, Value]:
     cube = square * s
     cube_low = fma(product_error(s, s, square), s, product_error(square, s, cube))
     two_thirds = s.constant(2 / 3)
-    two_thirds_low = float(Fraction(2, 3) - Fraction(float(x.dtype.numpy.type(2 / 3))))
+    rounded = float(x.dtype.numpy.type(2 / 3))
+    two_thirds_low = (2 - 2 * rounded - rounded) / 3  # both differences are exact
     term = cube * two_thirds
     low = fma(cube, two_thirds_low, fma(cube_low, two_thirds, product_error(cube, two_thirds, term)))
     low = fma(s_low * 2, fma(square, square, square) + 1, low)  # the slope of atanh is 1 + s² + s⁴ + …

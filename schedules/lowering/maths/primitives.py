@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from schedules.dtypes import DType
 from schedules.lowering.values import Value, concatenate, where
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     """The layout of a float type."""
 
     fraction_bits: int
