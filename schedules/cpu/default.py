@@ -97,8 +97,7 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
     overlaps = rereads and vectors > (2 if is_busy else SHORT_ROW)
     if most_registers(program, target) > 1:  # a long function leaves no registers for the other passes
         is_distant = workload.bytes_moved > target.l3_bytes // 8  # rows in turn would defeat the prefetcher
-        tracks = 4 if vectors <= (SHORT_ROW if is_distant else MEDIUM_ROW) else 1
-        overlaps = overlaps and vectors > MEDIUM_ROW and workload.bytes_moved > target.l3_bytes
+        tracks, overlaps = 4 if vectors <= (SHORT_ROW if is_distant else MEDIUM_ROW) else 1, False
     overlaps = overlaps and rows >= threads * tracks * OVERLAPPED_BUNDLES
     if 1 < columns <= min(ACROSS_BUSY if is_busy else ACROSS_PLAIN, lanes - 1):
         yield _across(columns, lanes, is_busy) | {"keep": "registers"}

@@ -59,13 +59,13 @@ def test_the_unharmed_kernel_is_right():
 @pytest.mark.parametrize("keep", ["shared", "registers"])
 def test_a_block_too_many_is_out_of_bounds(keep):
     schedule = schedule_of(STAGED | {"keep": keep})
-    launches = tuple(replace(launch, blocks=launch.blocks + 1) for launch in schedule.launches)
+    launches = tuple(launch._replace(blocks=launch.blocks + 1) for launch in schedule.launches)
     assert fault_of(replace(schedule, launches=launches)) is Fault.OUT_OF_BOUNDS
 
 
 def test_shared_memory_one_byte_short_is_out_of_bounds():
     schedule = schedule_of()
-    launches = tuple(replace(launch, shared_bytes=launch.shared_bytes - 1) for launch in schedule.launches)
+    launches = tuple(launch._replace(shared_bytes=launch.shared_bytes - 1) for launch in schedule.launches)
     assert fault_of(replace(schedule, launches=launches)) is Fault.OUT_OF_BOUNDS
 
 
