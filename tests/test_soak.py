@@ -80,7 +80,8 @@ def test_two_thousand_trials_leave_memory_flat(tmp_path):
     )
     peaks = np.loadtxt(output.splitlines()).reshape(4, 500, 2).max(axis=1)
     print(f"peak MB in each 500 trials: tuner {peaks[:, 0]}, child {peaks[:, 1]}")
-    assert (peaks[-1] < 1.03 * peaks[0]).all()
+    # The child is replaced every 256 requests, so its peak follows only the largest kernel among those.
+    assert (peaks[-1] < [1.03, 1.15] * peaks[0]).all()
 
 
 def test_a_million_calls_leave_memory_flat():
