@@ -13,7 +13,7 @@ import pytest
 
 import autotune as at
 from autotune.cli import cases, main, spelling
-from autotune.log import reading
+from autotune.log import reading, writing
 
 COMMAND = [sys.executable, "-m", "autotune"]
 WORKLOADS = """\
@@ -79,6 +79,17 @@ def test_a_workloads_file_shares_one_budget_and_resumes(run, workloads, tmp_path
     entries = json.loads(run(*arguments, "--trials", 3, "--json").out)["workloads"]
     assert [entry["trials"] for entry in entries] == [3, 3, 0]  # the first two are one workload
     assert sum(record.role == "trial" for record in reading.read(tmp_path / "log").records) == 19
+
+
+def test_ctrl_c_in_a_finaliser_is_not_lost(tmp_path, monkeypatch):
+    class Unlucky:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    append, log = writing.append, tmp_path / "log"
+    monkeypatch.setattr(writing, "append", lambda *arguments: (append(*arguments), Unlucky())[0])
+    assert main(["tune", "softmax", "--shape", "8,40", "--strategy", "random", "--log", str(log)]) == 130
+    assert len(reading.read(log).records) == 1
 
 
 def test_ctrl_c_keeps_the_trials_prints_the_best_and_exits_130(tmp_path):
