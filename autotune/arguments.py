@@ -26,6 +26,8 @@ from schedules.plan import Array, Plan, Step
 Function = Callable[..., Any]
 
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str})
+#: For each temporary. A GPU gets no slabs: its launches are dear, and would leave most of it idle.
+_CPU_ROOM_BYTES = 64 << 10
 
 
 @dataclass(frozen=True, init=False)
@@ -206,7 +208,8 @@ class Call:
 
     @cached_property
     def plan(self) -> Plan:
-        return planner.plan(self.function, self.arguments, self.out, self.rules)
+        room_bytes = _CPU_ROOM_BYTES if self.device == "cpu" else None
+        return planner.plan(self.function, self.arguments, self.out, self.rules, room_bytes)
 
     def check_options(self) -> None:
         """Apply the guards on everything but the arrays."""

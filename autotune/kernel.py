@@ -68,8 +68,15 @@ def loaded_config(
     number: int,
     log: LogPath | None,
 ) -> tuple[Config, bool]:
-    """The config of a loaded kernel's step `number`, and whether to compile its inner extents in."""
-    for loaded, choice in kept[number : number + 1]:
+    """The config of a loaded kernel's step `number`, and whether to compile its inner extents in.
+
+    Other extents or layouts may add steps, so its own may be at another place among those that were loaded.
+    """
+    same_program = [pair for pair in kept if pair[0].program == workload.program]
+    in_its_place = [
+        pair for pair in kept[number : number + 1] if pair[0].program.kind == workload.program.kind
+    ]
+    for loaded, choice in sorted(same_program + in_its_place, key=lambda pair: pair[0] != workload)[:1]:
         if choice.config in templates.space(workload, target):
             same_code = (workload.program, workload.extents[1:]) == (loaded.program, loaded.extents[1:])
             return choice.config, same_code and choice.is_specialised

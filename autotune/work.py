@@ -15,20 +15,26 @@ class Piece(NamedTuple):
 
     workload: Workload
     scalars: tuple[float, ...]
+    slabs: int = 1  # how many times a call runs it
 
     def to_json(self) -> dict[str, Any]:
-        return workload_to_json(self.workload) | ({"scalars": list(self.scalars)} if self.scalars else {})
+        scalars = {"scalars": list(self.scalars)} if self.scalars else {}
+        return workload_to_json(self.workload) | scalars | ({"slabs": self.slabs} if self.slabs > 1 else {})
 
     @staticmethod
     def from_json(data: object) -> Piece:
         """Read data from anywhere. All but a well-formed piece raises ValueError."""
         if not isinstance(data, dict):
             raise ValueError(f"expected a table that describes a workload, got {reprlib.repr(data)}")
-        workload = workload_from_json({key: value for key, value in data.items() if key != "scalars"})
-        scalars, count = data.get("scalars", []), workload.program.scalar_count
+        fields = dict(data)
+        scalars, slabs = fields.pop("scalars", []), fields.pop("slabs", 1)
+        workload = workload_from_json(fields)
+        count = workload.program.scalar_count
         if not isinstance(scalars, list) or len(scalars) != count or not all(map(_is_scalar, scalars)):
             raise ValueError(f"scalars must be a list of {count} 64-bit numbers, got {reprlib.repr(scalars)}")
-        return Piece(workload, tuple(scalars))
+        if type(slabs) is not int or not 1 <= slabs < 2**63:
+            raise ValueError(f"slabs must be a whole number, 1 or more, got {reprlib.repr(slabs)}")
+        return Piece(workload, tuple(scalars), slabs)
 
 
 class Work(NamedTuple):
@@ -38,7 +44,7 @@ class Work(NamedTuple):
 
     @staticmethod
     def of(call: Call, threads: int | None = None) -> Work:
-        pieces = (Piece(step.workload, call.scalars(step)) for step in call.plan.steps)
+        pieces = (Piece(step.workload, call.scalars(step), len(step.slabs)) for step in call.plan.steps)
         return Work(tuple(pieces), call.device, threads)
 
     @property

@@ -69,7 +69,7 @@ def measure(case: cases.Case, log: Path, trials: int) -> dict[str, Any]:
     if device == "cpu":
         libraries["ONNX Runtime"] = onnx_runtime
     calls, skipped = contenders(case, log, libraries)
-    size_bytes = sum(step.workload.bytes_moved for step in case.call.plan.steps)
+    size_bytes = case.call.plan.bytes_moved
     seconds = contest(calls | {"copy": copy(size_bytes, device)}, device)
     return {"bytes": size_bytes, "tuning_seconds": tuning_seconds, "seconds": seconds, "skipped": skipped}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -112,3 +112,11 @@ def walk(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda _: False) 
         else:
             pending += [(expr, True), *((arg, False) for arg in reversed(expr.args))]
     return list(order)
+
+
+def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> tuple[Expr, ...]:
+    new = dict(replacements)
+    for expr in walk(roots, stop=replacements.__contains__):
+        if expr not in new:
+            new[expr] = node(expr.op, expr.dtype, *[new[arg] for arg in expr.args], value=expr.value)
+    return tuple([new[root] for root in roots])

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from schedules import reference, templates
+from schedules.arithmetic import ceil_div
 from schedules.dtypes import DType
 from schedules.graph import functions as f
 from schedules.graph.planner import plan
 from schedules.plan import Array, Buffer
+from tests.interpreter import visits
 
 POISON = 0xFF  # NaN in every float type
 MARGIN_BYTES = 256
@@ -30,9 +31,11 @@ class Case:
     arguments: dict
     out: tuple | None = None
 
-    def plan(self):
+    def plan(self, room_bytes=None):
         arguments = {name: _described(value) for name, value in self.arguments.items()}
-        return plan(self.function, arguments, self.out and tuple(map(_described, self.out)))
+        return plan(
+            self.function, arguments, self.out and tuple(map(_described, self.out)), room_bytes=room_bytes
+        )
 
 
 def _described(value):
@@ -238,6 +241,8 @@ def check(seed, target, runner, suits=lambda config: True):
     draw = Draw(seed)
     case = draw_case(draw, FAMILIES[seed % len(FAMILIES)])
     planned = case.plan()
+    if planned.temporaries and draw.chance(0.5):
+        planned = case.plan(room_bytes=ceil_div(max(planned.temporaries), 2))
     results = case.out or [placed(np.zeros(r.shape, r.dtype.numpy), r.strides) for r in planned.results]
     homes = {
         "argument": case.arguments,
@@ -245,20 +250,16 @@ def check(seed, target, runner, suits=lambda config: True):
         "constant": planned.constants,
         "temporary": [np.zeros(size, np.uint8) for size in planned.temporaries],
     }
-    for step in planned.steps:
+    for step, views in visits(planned, homes):
         workload = step.workload
         space, default = templates.space(workload, target), templates.default(workload, target)
         assert default in space, f"the default {default} is not legal for {workload}"
         drawn = space.sample(40, draw.random)
         config = default if draw.chance(0.2) and suits(default) else next(filter(suits, drawn), drawn[0])
-        views = [_view(homes[b.home][b.key], workload, number) for number, b in enumerate(step.buffers)]
         scalars = [case.arguments[s] if isinstance(s, str) else s for s in step.scalars]
-        shared = [
-            n for n, b in enumerate(step.buffers) if b in [Buffer("argument", k) for k in planned.in_place]
-        ]
         kernel = Kernel(workload, target, config, draw.chance(0.5), runner)
         try:
-            _check_kernel(draw, kernel, views, scalars, shared[0] if shared and draw.chance(0.5) else None)
+            _check_kernel(draw, kernel, views, scalars, _in_place(step, planned) if draw.chance(0.7) else {})
         except Exception as error:
             layouts = [f"{operand.dtype}:{operand.layout}" for operand in workload.program.operands]
             error.add_note(
@@ -268,12 +269,12 @@ def check(seed, target, runner, suits=lambda config: True):
             raise
 
 
-def _view(array, workload, number):
-    operand = workload.program.operands[number]
-    shape = [extent if operand.moves(axis) else 1 for axis, extent in enumerate(workload.extents)]
-    if array.dtype != operand.dtype.numpy:
-        array = array.view(operand.dtype.numpy)
-    return as_strided(array, shape, workload.strides[number])
+def _in_place(step, planned):
+    """For each output that may share an input's memory, that input."""
+    count = len(step.workload.program.inputs)
+    same = {Buffer("argument", name): Buffer("result", 0) for name in planned.in_place}
+    inputs = {same.get(buffer, buffer): number for number, buffer in enumerate(step.buffers[:count])}
+    return {number: inputs[b] for number, b in enumerate(step.buffers) if number >= count and b in inputs}
 
 
 @dataclass(frozen=True)
@@ -284,14 +285,14 @@ class Kernel:
     specialised: bool
     runner: Callable
 
-    def run(self, views, scalars, offsets, in_place=None):
-        """The outputs, from copies of the inputs. `in_place` is an input that the output overwrites."""
+    def run(self, views, scalars, offsets, in_place):
+        """The outputs, from copies of the inputs. `in_place` has the input that an output overwrites."""
         inputs, strides = len(self.workload.program.inputs), self.workload.strides
         arrays = [placed(*each) for each in zip(views, strides, offsets, strict=True)]
         for output in arrays[inputs:]:
             output.base[:] = POISON
-        if in_place is not None:
-            arrays[-1] = arrays[in_place]
+        for output, overwritten in in_place.items():
+            arrays[output] = arrays[overwritten]
         before = [array.base.copy() for array in arrays]
         alignment = math.gcd(16, *(array.ctypes.data for array in arrays))
         schedule = templates.schedule(
@@ -310,7 +311,7 @@ class Kernel:
 def _check_kernel(draw, kernel, views, scalars, in_place):
     """The results are within the contract, and have the same bits at another alignment, in place or not."""
     inputs = views[: len(kernel.workload.program.inputs)]
-    outputs = kernel.run(views, scalars, [0] * len(views))
+    outputs = kernel.run(views, scalars, [0] * len(views), {})
     _assert_within_bounds(kernel.workload, inputs, scalars, outputs)
     unit = draw.pick([None, None, 8, 1])
     offsets = [(unit or view.itemsize) * draw.pick(range(8)) for view in views]

@@ -1,8 +1,10 @@
 """Carries out a plan with the reference in place of kernels, so that the front end is tested by itself."""
 
 import inspect
+import itertools
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from schedules.dtypes import DType
@@ -27,15 +29,28 @@ def _arguments(function, args, kwargs):
     return arguments
 
 
-def plan_of(function, *args, out=None, **kwargs):
+def plan_of(function, *args, out=None, room_bytes=None, **kwargs):
     arguments = {name: described(value) for name, value in _arguments(function, args, kwargs).items()}
-    return plan(function, arguments, None if out is None else (described(out),))
+    return plan(function, arguments, None if out is None else (described(out),), room_bytes=room_bytes)
 
 
-def _view(array, operand, extents, strides):
+def visits(planned, homes):
+    """Each run of a step, in order, with a view of each of its operands."""
+    for slabs, steps in planned.loops:
+        for slab, step in itertools.product(slabs, steps):
+            yield step, [_view(homes[b.home][b.key], step, n, slab) for n, b in enumerate(step.buffers)]
+
+
+def _view(array, step, number, slab):
+    workload = step.workload
+    operand = workload.program.operands[number]
     if array.dtype != operand.dtype.numpy:
         array = array.view(operand.dtype.numpy)
-    return as_strided(array, [n if operand.moves(axis) else 1 for axis, n in enumerate(extents)], strides)
+    shape = [extent if operand.moves(axis) else 1 for axis, extent in enumerate(workload.extents)]
+    view = as_strided(array, [slab + 1, *shape], [step.slab_strides[number], *workload.strides[number]])[slab]
+    (low, high), (lowest, highest) = map(byte_bounds, (view, array))
+    assert lowest <= low and high <= highest
+    return view
 
 
 def _middle(allowed):
@@ -44,8 +59,9 @@ def _middle(allowed):
         return np.where(low == high, low, low + (high - low) / 2) if low.dtype.kind in "fV" else low
 
 
-def run(function, *args, out=None, **kwargs):
-    arguments, planned = _arguments(function, args, kwargs), plan_of(function, *args, out=out, **kwargs)
+def run(function, *args, out=None, room_bytes=None, **kwargs):
+    arguments = _arguments(function, args, kwargs)
+    planned = plan_of(function, *args, out=out, room_bytes=room_bytes, **kwargs)
     for guard in planned.guards:
         guard.check(arguments[guard.parameter])
     fresh = [as_strided(np.zeros(r.shape, r.dtype.numpy), r.shape, r.strides) for r in planned.results]
@@ -55,13 +71,9 @@ def run(function, *args, out=None, **kwargs):
         "constant": planned.constants,
         "temporary": [np.zeros(size, np.uint8) for size in planned.temporaries],
     }
-    for step in planned.steps:
+    for step, views in visits(planned, homes):
         workload, program = step.workload, step.workload.program
         assert workload_from_json(workload_to_json(workload)) == workload
-        views = [
-            _view(homes[buffer.home][buffer.key], operand, workload.extents, strides)
-            for buffer, operand, strides in zip(step.buffers, program.operands, workload.strides, strict=True)
-        ]
         scalars = [arguments[each] if isinstance(each, str) else each for each in step.scalars]
         count = len(program.inputs)
         results = [_middle(each) for each in bounds(program, views[:count], scalars, workload.extents)]

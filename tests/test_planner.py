@@ -50,15 +50,17 @@ EXPRESSIONS = [
 ]
 
 
+@pytest.mark.parametrize("room_bytes", [None, 16])
 @pytest.mark.parametrize(("function", "reference"), EXPRESSIONS)
-def test_any_shape_axes_and_layout(function, reference):
+def test_any_shape_axes_and_layout(function, reference, room_bytes):
     random = np.random.default_rng(0)
     for _ in range(60):
         shape = tuple(random.choice([1, 2, 3, 3, 4], random.integers(1, 5)))
         narrow = [n if random.random() < 0.6 else 1 for n in shape[random.integers(len(shape) + 1) :]]
         axis = tuple(int(axis) for axis in np.flatnonzero(random.random(len(shape)) < 0.5))
         x, w = (scrambled(random.normal(size=each), random) for each in (shape, narrow))
-        actual, expected = run(function, x, w, axis), (reference or function)(x, w, axis)
+        actual = run(function, x, w, axis, room_bytes=room_bytes)
+        expected = (reference or function)(x, w, axis)
         for got, wanted in (
             zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
         ):
@@ -134,7 +136,8 @@ def test_in_place_lists_only_what_is_read_where_it_is_written():
     assert plan_of(f.add, x, x.T, out=x).in_place == {"a"}
     assert plan_of(f.add, x.astype("int32"), x.astype("float64")).in_place == {"b"}
     assert plan_of(f.softmax_backward, x, x).in_place == {"dy", "y"}
-    assert plan_of(lambda x, y: x - x.sum(-1) + y, x, x).in_place == {"y"}
+    assert plan_of(lambda x, y: x - x.sum(-1) + y, x, x).in_place == {"x", "y"}
+    assert plan_of(lambda x, y: x - x.sum(-1) + y, x, x, room_bytes=8).in_place == {"y"}
     assert not plan_of(lambda x: (x + 1, x + 2), x).in_place
     assert not plan_of(f.sum, x, -1).in_place
 

@@ -27,7 +27,6 @@ def bench(
     calls, skipped = contenders(case, log, peers.installed(case.call.device))
     times = contest(calls, case.call.device)
     ours = next(iter(times))
-    bytes_moved = sum(step.workload.bytes_moved for step in case.call.plan.steps)
     if as_json:
         output.print_json({"label": case.label, "origin": ours, "seconds": times, "skipped": skipped})
         return
@@ -37,7 +36,7 @@ def bench(
         (
             name,
             output.duration(seconds),
-            output.bandwidth(bytes_moved / seconds),
+            output.bandwidth(case.call.plan.bytes_moved / seconds),
             output.ratio(seconds / times[ours]),
         )
         for name, seconds in times.items()

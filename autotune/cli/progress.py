@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,15 +31,6 @@ def progress_bar(as_json: bool) -> Iterator[Callable[[Progress], None]]:
     )
     task = bar.add_task("starting", total=None, best="")
     leaders: dict[Setting, Record] = {}
-    is_interrupted, usual_hook = False, sys.unraisablehook
-
-    def catch_interrupt(unraisable: sys.UnraisableHookArgs) -> None:
-        """Python drops a Ctrl-C that lands in a finaliser, such as that of the log's lock."""
-        nonlocal is_interrupted
-        if isinstance(unraisable.exc_value, KeyboardInterrupt):
-            is_interrupted = True
-        else:
-            usual_hook(unraisable)
 
     def show(progress: Progress) -> None:
         leader, text = progress.best, ""
@@ -51,10 +41,7 @@ def progress_bar(as_json: bool) -> Iterator[Callable[[Progress], None]]:
         bar.update(
             task, description=label, completed=progress.done, total=progress.total, best=text, refresh=True
         )
-        if is_interrupted:
-            raise KeyboardInterrupt
 
-    sys.unraisablehook = catch_interrupt
     try:
         with bar:
             yield show
@@ -64,5 +51,3 @@ def progress_bar(as_json: bool) -> Iterator[Callable[[Progress], None]]:
             output.note("The best so far:")
             best.print_records(list(leaders.values()), as_json)
         raise
-    finally:
-        sys.unraisablehook = usual_hook

@@ -25,8 +25,8 @@ def bind(schedule: Schedule[Any], arrays: Sequence[Any], scalars: Sequence[float
     constants = [*map(NUMPY.address, arrays), *map(records.bits, scalars)]
     words = [*(Word(ZERO_SLOT, constant) for constant in constants), Word(ARENA_SLOT, 0)]
     words += [Word(ZERO_SLOT, parameter) for parameter in schedule.parameters]
-    stages = [records.Stage(words, None, launches)]
-    call = records.PreparedCall(stages=stages, releases_gil=True, owned=(code, tuple(arrays)))
+    once = records.Loop(0, 1, [records.Stage(words, None, launches)])
+    call = records.PreparedCall(loops=[once], releases_gil=True, owned=(code, tuple(arrays)))
     memory.reserve_arena(call, schedule.scratch_bytes, NUMPY)
     library.start_workers(call.threads)
     return library.new_entry([(records.pack(call),), None])

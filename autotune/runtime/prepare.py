@@ -188,24 +188,28 @@ class _Preparer:
         scratch_bytes = max((schedule.scratch_bytes for schedule in schedules), default=0)
         memory.reserve_arena(self.prepared, scratch + scratch_bytes, self.arrays)
 
-        launcher = self.arrays.launcher
-        for step, schedule in zip(self.plan.steps, schedules, strict=True):
-            words = [*self.operands(step), Word(ARENA_SLOT, scratch)]
-            words += [Word(ZERO_SLOT, parameter) for parameter in schedule.parameters]
-            if launcher:
-                self.prepared.stages.append(records.Stage(words, launcher(schedule), []))
-            else:
-                code, launches = cpu.load(schedule)
-                self.owned.append(code)
-                self.prepared.stages.append(records.Stage(words, None, launches))
+        unused = iter(schedules)
+        for slabs, steps in self.plan.loops:
+            stages = [self.stage(step, next(unused), Word(ARENA_SLOT, scratch)) for step in steps]
+            self.prepared.loops.append(records.Loop(slabs.start, slabs.stop, stages))
         elements = sum(step.workload.elements for step in self.plan.steps)
-        self.prepared.releases_gil = not launcher and elements >= _GIL_ELEMENTS
+        self.prepared.releases_gil = not self.arrays.launcher and elements >= _GIL_ELEMENTS
 
-    def operands(self, step: Step) -> list[Word]:
-        return [self.words[buffer] for buffer in step.buffers] + [
+    def stage(self, step: Step, schedule: Schedule[Any], scratch: Word) -> records.Stage:
+        words = [
+            Word(self.words[buffer].slot, self.words[buffer].constant, stride)
+            for buffer, stride in zip(step.buffers, step.slab_strides, strict=True)
+        ]
+        words += [
             self.words[Buffer("argument", s)] if isinstance(s, str) else Word(ZERO_SLOT, records.bits(s))
             for s in step.scalars
         ]
+        words += [scratch, *(Word(ZERO_SLOT, parameter) for parameter in schedule.parameters)]
+        if self.arrays.launcher:
+            return records.Stage(words, self.arrays.launcher(schedule), [])
+        code, launches = cpu.load(schedule)
+        self.owned.append(code)
+        return records.Stage(words, None, launches)
 
     def word_of(self, leaf: Leaf) -> Word:
         return self.words[Buffer("argument", leaf.name)]

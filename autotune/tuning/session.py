@@ -18,6 +18,7 @@ from autotune.measure.measurer import Measurer, TuningError
 from autotune.measure.protocol import Job
 from autotune.operators import forget_plans
 from autotune.tuning.budget import Budget, turns
+from autotune.tuning.interrupts import interruptible
 from autotune.tuning.tuner import Tuner
 from autotune.work import Work
 from schedules import templates
@@ -49,6 +50,7 @@ class TuneResult:
 
     config: Config
     seconds: float  # the median time of a call
+    bytes_per_second: float  # the least traffic that its kernels need, over that time
     speedup: float  # over the default schedule; NaN if that failed
     interval: tuple[float, float]  # holds the speed-up with 95% confidence
     default_won: bool  # no config could be told from the default, or all were slower
@@ -59,11 +61,6 @@ class TuneResult:
     @property
     def default_seconds(self) -> float:
         return self.seconds * self.speedup
-
-    @property
-    def bytes_per_second(self) -> float:
-        """The least traffic that the call needs, over its time."""
-        return sum(record.setting.workload.bytes_moved for record in self.winners) / self.seconds
 
 
 @dataclass(frozen=True)
@@ -135,32 +132,35 @@ def tune_tasks(
         raise ValueError(f"cache must be 'warm' or 'cold', got {cache!r}")
     session = Session({}, {}, budget, strategy, seed, reading.locate(log))
     distinct: dict[Job, Job] = {}
-    jobs: list[list[Job]] = []
+    runs: list[Counter[Job]] = []  # how often one call of each task runs each kernel
     for task in tasks:
         work = task.work
         if not work.pieces:
             raise ValueError(f"{task.label} has an empty result, so there is nothing to tune")
-        own = [Job(*piece, work.device, work.threads or threads, cache) for piece in work.pieces]
-        jobs.append([distinct.setdefault(replace(job, scalars=()), job) for job in own])
-        for job in jobs[-1]:
+        runs.append(Counter())
+        for piece in work.pieces:
+            job = Job(piece.workload, piece.scalars, work.device, work.threads or threads, cache)
+            job = distinct.setdefault(replace(job, scalars=()), job)
+            runs[-1][job] += piece.slabs
             session.labels.setdefault(job, task.label)
-            session.calls[job] = session.calls.get(job, 0) + task.calls
+            session.calls[job] = session.calls.get(job, 0) + task.calls * piece.slabs
     writing.append(session.log, [])  # a log that cannot be written should cost no budget
     try:
-        outcomes = run(session, progress or (lambda _: None))
+        with interruptible(progress or (lambda _: None)) as report:
+            outcomes = run(session, report)
     finally:
         forget_plans()
-    return [_result(own, outcomes) for own in jobs]
+    return [_result(own, outcomes) for own in runs]
 
 
-def _result(jobs: list[Job], outcomes: dict[Job, Outcome | TuningError]) -> TuneResult | TuningError:
+def _result(runs: Counter[Job], outcomes: dict[Job, Outcome | TuningError]) -> TuneResult | TuningError:
     found: dict[Job, Outcome] = {}
-    for job in jobs:
+    for job in runs:
         if isinstance(outcome := outcomes[job], TuningError):
             return outcome
         found[job] = outcome
-    records = tuple(found[job].winner for job in jobs)
-    times = [record.timing.p50 for record in records if record.timing]
+    records = tuple(found[job].winner for job in runs)
+    times = [r.timing.p50 * count for r, count in zip(records, runs.values(), strict=True) if r.timing]
 
     def overall(speedups: list[float]) -> float:
         return sum(seconds * speedup for seconds, speedup in zip(times, speedups, strict=True)) / sum(times)
@@ -170,6 +170,7 @@ def _result(jobs: list[Job], outcomes: dict[Job, Outcome | TuningError]) -> Tune
     return TuneResult(
         config=dict(records[times.index(max(times))].config),
         seconds=sum(times),
+        bytes_per_second=sum(job.workload.bytes_moved * count for job, count in runs.items()) / sum(times),
         speedup=overall([record.speedup or math.nan for record in records]),
         interval=(overall([low for low, _ in intervals]), overall([high for _, high in intervals])),
         default_won=all(r.config == templates.default(r.setting.workload, r.setting.target) for r in records),

@@ -6,7 +6,9 @@ axes, the frame's axis that it runs along. So a reshape changes nothing, and kee
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -71,6 +73,7 @@ class Storage:
     """What a plan has in memory so far."""
 
     out: tuple[Array, ...] | None
+    room_bytes: int  # what a temporary may take before it counts as large
     stored: dict[Tensor, tuple[Buffer, Array]] = field(default_factory=dict)  # reductions already made
     staged: dict[Tensor, Tensor] = field(default_factory=dict)  # reductions made in two stages: the second
     constants: list[NDArray[Any]] = field(default_factory=list)
@@ -95,7 +98,20 @@ class Storage:
         return self.stored[tensor]
 
     def frame_for(self, output: Tensor) -> Frame:
-        """The frame of the first reduction that could share a kernel with `output`."""
+        """That of a reduction that could share a kernel with `output`.
+
+        The others will be stored, so it is the largest, or the first if none is large.
+        """
+        reductions = [(r, Frame.of(self.staged.get(r, r))) for r in self._unstored_reductions(output)]
+        sized = [
+            (max(r.size * r.dtype.compute.bytes, self.room_bytes), frame)
+            for r, frame in reductions
+            if frame.place(output.shape) is not None
+        ]
+        return max(sized, key=itemgetter(0))[1] if sized else Frame(squeezed(output.shape))
+
+    def _unstored_reductions(self, output: Tensor) -> Iterator[Tensor]:
+        """Those that it reaches through no other."""
         pending, seen = [output], set()
         while pending:
             tensor = pending.pop()
@@ -103,12 +119,9 @@ class Storage:
                 continue
             seen.add(tensor)
             if tensor.op in REDUCTIONS:
-                frame = Frame.of(self.staged.get(tensor, tensor))
-                if frame.place(output.shape) is not None:
-                    return frame
+                yield tensor
             else:
                 pending += tensor.args[::-1] if tensor.definition is None else (tensor.definition,)
-        return Frame(squeezed(output.shape))
 
 
 def _narrowed(axes: Axes, shape: Shape, operand: Shape) -> Axes:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from schedules.dtypes import DType
 from schedules.expr import Expr, walk
+from schedules.graph import limits
 from schedules.graph.kernel import Frame, View
 from schedules.graph.reductions import Axes
 from schedules.graph.tensor import Shape
-from schedules.plan import Array
+from schedules.plan import Array, Step
 from schedules.workload import BROADCAST, CONTIGUOUS, STRIDED, Kind, Operand, Program, Workload
 
 Run = list[int]  # axes of the frame that become one loop, outermost first; none for a loop of one step
@@ -56,27 +58,6 @@ def dense(dtype: DType, shape: Shape, axes: Axes = (), order: Sequence[int] = ()
     return Array(dtype, shape, tuple(strides))
 
 
-def runs(axes: Sequence[int], frame: Frame, views: Sequence[View]) -> list[Run]:
-    merged: list[Run] = []
-    for axis in axes:
-        if merged and all(v.strides[merged[-1][-1]] == v.strides[axis] * frame.extents[axis] for v in views):
-            merged[-1].append(axis)
-        else:
-            merged.append([axis])
-    return merged
-
-
-def _loops(frame: Frame, order: Sequence[int], views: Sequence[View]) -> tuple[Kind, list[Run]]:
-    reduced = frame.reduced or ()
-    loops = runs([axis for axis in order if axis not in reduced], frame, views)
-    line = [axis for axis in order if axis in reduced]
-    kind: Kind = "broadcast"
-    if frame.reduced is not None:
-        kind = "columns" if line and line[-1] != order[-1] else "rows"
-        loops.insert(len(loops) - (kind == "columns"), line)
-    return kind, [[]] * (2 - len(loops)) + loops
-
-
 def _operand(
     view: View, loops: Sequence[Run], extents: Shape, idle_moves: Sequence[bool]
 ) -> tuple[Operand, tuple[int, ...]]:
@@ -94,27 +75,75 @@ def _reads_along_line(result: Expr) -> bool:
     return any(expr.op == "load" for expr in walk([result], stop=lambda expr: expr.is_reduction))
 
 
-def workload(
-    frame: Frame,
-    order: Sequence[int],
-    inputs: Sequence[View],
-    outputs: Sequence[View],
-    results: Sequence[Expr],
-) -> Workload:
-    """The reduced axes must merge into one run.
+class Nest(NamedTuple):
+    """A kernel with its arrays in place, before its axes are merged into loops."""
 
-    Operands move along a loop of one step as they would along a longer one, so that both share a Program.
-    """
-    kind, loops = _loops(frame, order, [*inputs, *outputs])
-    extents = tuple([math.prod([frame.extents[axis] for axis in loop]) for loop in loops])
-    always = [True] * len(loops)
-    operands = [
-        _operand(view, loops, extents, [any(view.strides) or not frame.extents] * len(loops))
-        for view in inputs
-    ]
-    for view, result in zip(outputs, results, strict=True):
-        full = frame.reduced != () or _reads_along_line(result)
-        operands.append(_operand(view, loops, extents, [*always[1:], full]))
-    described, strides = zip(*operands, strict=True)
-    program = Program(kind, described[: len(inputs)], described[len(inputs) :], tuple(results))
-    return Workload(program, extents, strides)
+    frame: Frame
+    order: Axes  # outermost first; an axis that is left out has no loop
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    results: tuple[Expr, ...]
+    scalars: tuple[str | int | float, ...] = ()
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return self.inputs + self.outputs
+
+    @property
+    def line(self) -> list[int]:
+        """The reduced axes, outermost first."""
+        return [axis for axis in self.order if axis in (self.frame.reduced or ())]
+
+    def runs(self, axes: Sequence[int]) -> list[Run]:
+        merged: list[Run] = []
+        for axis in axes:
+            if merged and self.merges(merged[-1][-1], axis):
+                merged[-1].append(axis)
+            else:
+                merged.append([axis])
+        return merged
+
+    def merges(self, outer: int, inner: int) -> bool:
+        extent, reduced = self.frame.extents[inner], self.frame.reduced or ()
+        alike = (outer in reduced) == (inner in reduced)
+        return alike and all(view.strides[outer] == view.strides[inner] * extent for view in self.views)
+
+    def resized(self, axis: int, extent: int) -> Nest:
+        extents = self.frame.extents
+        return self._replace(
+            frame=self.frame._replace(extents=(*extents[:axis], extent, *extents[axis + 1 :]))
+        )
+
+    def step(self) -> Step:
+        workload = self._workload()
+        limits.OPERATIONS.check(len(workload.program.nodes))
+        buffers = tuple([view.buffer for view in self.views])
+        return Step(workload, buffers, self.scalars[: workload.program.scalar_count], (0,) * len(buffers))
+
+    def _loops(self) -> tuple[Kind, list[Run]]:
+        line = self.line
+        loops = self.runs([axis for axis in self.order if axis not in line])
+        kind: Kind = "broadcast"
+        if self.frame.reduced is not None:
+            kind = "columns" if line and line[-1] != self.order[-1] else "rows"
+            loops.insert(len(loops) - (kind == "columns"), line)
+        return kind, [[]] * (2 - len(loops)) + loops
+
+    def _workload(self) -> Workload:
+        """The reduced axes must merge into one run.
+
+        Operands move along a loop of one step as they would along a longer one, so that both share a Program.
+        """
+        frame, (kind, loops) = self.frame, self._loops()
+        extents = tuple([math.prod([frame.extents[axis] for axis in loop]) for loop in loops])
+        always = [True] * len(loops)
+        operands = [
+            _operand(view, loops, extents, [any(view.strides) or not frame.extents] * len(loops))
+            for view in self.inputs
+        ]
+        for view, result in zip(self.outputs, self.results, strict=True):
+            full = frame.reduced != () or _reads_along_line(result)
+            operands.append(_operand(view, loops, extents, [*always[1:], full]))
+        described, strides = zip(*operands, strict=True)
+        program = Program(kind, described[: len(self.inputs)], described[len(self.inputs) :], self.results)
+        return Workload(program, extents, strides)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from schedules.dtypes import DType
 from schedules.expr import Expr, walk
-from schedules.graph import limits, nest, promotion
+from schedules.graph import limits, nest, promotion, slabs
 from schedules.graph.kernel import Kernel, Storage, View
 from schedules.graph.primitives import reduce
 from schedules.graph.tensor import Tensor
@@ -24,11 +25,13 @@ def plan(
     arguments: Mapping[str, object],
     out: tuple[Array, ...] | None = None,
     rules: promotion.Promotion = promotion.NUMPY,
+    room_bytes: int | None = None,
 ) -> Plan:
     """Plan a call.
 
     `arguments` has what the caller gave, by name. The plan holds for every array like an Array there, for
-    every float in a float's place, and for just the given value of anything else.
+    every float in a float's place, and for just the given value of anything else. Kernels work in slabs
+    where a temporary would take more than `room_bytes`.
     """
     token = promotion.current.set(rules)
     try:
@@ -37,15 +40,17 @@ def plan(
         promotion.current.reset(token)
     if out is not None:
         _check_out(out, traced.results)
-    planner = _Planner(traced.results, out)
+    storage = Storage(out, room_bytes or sys.maxsize)
+    planner = _Planner(traced.results, storage)
+    steps = slabs.steps(planner.nests, planner.temporaries, storage.room_bytes)
     return Plan(
-        steps=tuple(planner.steps),
+        steps=tuple(steps),
         results=tuple(planner.results),
         returns_tuple=traced.returns_tuple,
         temporaries=tuple(planner.temporaries),
-        constants=tuple(planner.storage.constants),
+        constants=tuple(storage.constants),
         guards=traced.guards,
-        in_place=_in_place(planner.steps) if len(traced.results) == 1 else frozenset(),
+        in_place=_in_place(steps) if len(traced.results) == 1 else frozenset(),
     )
 
 
@@ -63,15 +68,20 @@ def _check_out(out: Sequence[Array], results: Sequence[Tensor]) -> None:
 
 
 def _in_place(steps: Sequence[Step]) -> frozenset[str]:
-    """The arguments of which each element is read only to make the result's element in the same place."""
+    """The arguments of which no element is read once the result's element in the same place is written."""
     if not steps:
         return frozenset()
-    *earlier, last = steps
+    last = steps[-1]
     forms = list(zip(last.workload.program.operands, last.workload.strides, strict=True))
     result = forms[-1]
     if not all(map(result[0].moves, range(last.workload.program.rank))):
         return frozenset()
-    unsafe = {buffer for step in earlier for buffer in step.buffers}
+    unsafe = {
+        buffer
+        for step in steps
+        for buffer, stride in zip(step.buffers, step.slab_strides, strict=True)
+        if step.slabs == last.slabs and stride != last.slab_strides[-1]
+    }
     unsafe |= {buffer for buffer, form in zip(last.buffers, forms, strict=True) if form != result}
     return frozenset([str(b.key) for b in last.buffers if b.home == "argument" and b not in unsafe])
 
@@ -89,14 +99,14 @@ class _Output:
 
 
 class _Planner:
-    def __init__(self, results: Sequence[Tensor], out: tuple[Array, ...] | None) -> None:
-        self.storage = Storage(out)
-        self.steps: list[Step] = []
+    def __init__(self, results: Sequence[Tensor], storage: Storage) -> None:
+        self.storage = storage
+        self.nests: list[nest.Nest] = []
         self.temporaries: list[int] = []
-        self.results = list(out or [nest.dense(x.dtype, x.shape) for x in results])
+        self.results = list(storage.out or [nest.dense(x.dtype, x.shape) for x in results])
         self._pending = [_Output(x, position) for position, x in enumerate(results) if x.size]
         while self._pending:
-            self._add_step(*self._next_group())
+            self._add_nest(*self._next_group())
 
     def _ready(self) -> dict[_Output, Kernel]:
         """The outputs that could be made now. What the others wait for joins the list."""
@@ -124,7 +134,7 @@ class _Planner:
         ]
         return group, first if len(group) == 1 else Kernel(frame, [o.tensor for o in group], self.storage)
 
-    def _add_step(self, group: list[_Output], kernel: Kernel) -> None:
+    def _add_nest(self, group: list[_Output], kernel: Kernel) -> None:
         frame, inputs, out = kernel.frame, list(kernel.inputs), self.storage.out
         limits.ARRAYS.check(len(inputs) - len(self.temporaries))
         given = {
@@ -136,17 +146,16 @@ class _Planner:
         arrays = [self._array_for(*each, order) for each in zip(group, kernel.places, strict=True)]
         buffers = self._buffers_for(group)
         outputs = [View.of(*each, frame) for each in zip(buffers, arrays, kernel.places, strict=True)]
+        results = tuple([_rounded_once(result) for result in kernel.results])
+        scalars = tuple([name if number is None else number for name, _, number in kernel.scalars])
+        made = nest.Nest(frame, tuple(order), tuple(inputs), tuple(outputs), results, scalars)
 
-        line = [axis for axis in order if axis in (frame.reduced or ())]
-        if len(parts := nest.runs(line, frame, inputs + outputs)) > 1:
+        if len(parts := made.runs(made.line)) > 1:
             # The longest run leaves the fewest partial results, which a temporary must hold.
             self._split(kernel, max(parts[::-1], key=lambda run: math.prod(frame.extents[a] for a in run)))
             return
 
-        workload = nest.workload(frame, order, inputs, outputs, [_rounded_once(r) for r in kernel.results])
-        limits.OPERATIONS.check(len(workload.program.nodes))
-        scalars = tuple([name if number is None else number for name, _, number in kernel.scalars])
-        self.steps.append(Step(workload, tuple([view.buffer for view in inputs + outputs]), scalars))
+        self.nests.append(made)
         for output, buffer, array in zip(group, buffers, arrays, strict=True):
             self._pending.remove(output)
             if output.position is None:

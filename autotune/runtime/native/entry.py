@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 
 from autotune.runtime.native import dlpack, python, records
-from autotune.runtime.native.function import Function, Words
+from autotune.runtime.native.function import Function
 from autotune.runtime.native.python import NULL
 from autotune.runtime.native.records import ALIGNMENT_BYTES, WORD_BYTES
 from schedules.dtypes import DType
@@ -31,6 +31,7 @@ def emit(module: ir.Module, isa: Isa) -> None:
     entry = Function(module, isa, "entry", 4)
     _emit_allocate(Function(module, isa, "allocate", 3))
     _emit_recognise(Function(module, isa, "recognise", 2))
+    _emit_run_stage(Function(module, isa, "run_stage", 3))
     _Attempt(Function(module, isa, "attempt", 6)).emit()
     _emit_entry(entry)
 
@@ -105,6 +106,23 @@ def _emit_recognise(code: Function) -> None:
             give_up_if(answer.differs(probe.answer))
     give_up_if(tensor.data.equals(NULL))
     code.leave(tensor.data + tensor.byte_offset)
+
+
+def _emit_run_stage(code: Function) -> None:
+    """It returns null if a launcher raised. Only a stage that has one needs the GIL."""
+    address, slots, slab = code.parameters
+    stage = code.record(records.Stage, address)
+    words = code.stack_words(stage.words.count)
+    for number, word in stage.words.numbered():
+        words[number] = code.words(slots)[word.slot] + word.constant + word.stride * slab
+    for launch in stage.launches:
+        code.invoke("launch", launch.address, words.address)
+    code.leave_if(python.is_none(code, stage.launcher), address)
+    with code.owning(python.checked(code, code.invoke("PyTuple_New", stage.words.count))) as boxed:
+        for number in code.range(0, stage.words.count):
+            python.tuple_items(code, boxed)[number] = python.integer(code, words[number])
+        code.invoke("Py_DecRef", python.call(code, stage.launcher, boxed))
+    code.leave(address)
 
 
 class _Attempt:
@@ -247,23 +265,12 @@ class _Attempt:
         thread = Variable(code.index(NULL))
         with code.when(self.call.releases_gil.differs(0)):
             thread.set(code.invoke("PyEval_SaveThread"))
-        for stage in self.call.stages:
-            words = code.stack_words(stage.words.count)
-            for number, word in stage.words.numbered():
-                words[number] = self.slots[word.slot] + word.constant
-            for launch in stage.launches:
-                code.invoke("launch", launch.address, words.address)
-            with code.when(~python.is_none(code, stage.launcher)):
-                self.call_launcher(stage, words)
+        for loop in self.call.loops:
+            for slab in code.range(loop.first_slab, loop.end_slab):
+                for stage in loop.stages:
+                    python.checked(code, code.invoke("run_stage", stage.address, self.slots.address, slab))
         with code.when(thread.get().differs(NULL)):
             code.invoke("PyEval_RestoreThread", thread.get())
-
-    def call_launcher(self, stage: Any, words: Words) -> None:
-        code = self.code
-        with code.owning(python.checked(code, code.invoke("PyTuple_New", stage.words.count))) as boxed:
-            for number in code.range(0, stage.words.count):
-                python.tuple_items(code, boxed)[number] = python.integer(code, words[number])
-            code.invoke("Py_DecRef", python.call(code, stage.launcher, boxed))
 
     def hand_back(self, results: Value) -> None:
         code, call = self.code, self.call

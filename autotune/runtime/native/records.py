@@ -135,10 +135,11 @@ class Allocation:
 
 @record
 class Word:
-    """A kernel's argument: what a slot holds, plus a constant."""
+    """A kernel's argument: what a slot holds, plus a constant, plus a stride for each earlier slab."""
 
     slot: int
     constant: int
+    stride: int = 0
 
 
 @record
@@ -155,6 +156,13 @@ class Stage:
     words: list[Word]
     launcher: object  # None on the CPU
     launches: list[Launch]
+
+
+@record
+class Loop:
+    first_slab: int
+    end_slab: int
+    stages: list[Stage]
 
 
 @record
@@ -175,7 +183,7 @@ class PreparedCall:
     results: list[Allocation] = field(default_factory=list)
     heap_arena: list[Allocation] = field(default_factory=list)  # one, or none if the stack will do
     stack_arena_bytes: int = 0
-    stages: list[Stage] = field(default_factory=list)
+    loops: list[Loop] = field(default_factory=list)
     releases_gil: int = 0
     returned: list[Place] = field(default_factory=list)  # `out`, if it was given
     returns_tuple: int = 0
@@ -183,7 +191,8 @@ class PreparedCall:
 
     @property
     def threads(self) -> int:
-        return max((len(launch.tickets) for stage in self.stages for launch in stage.launches), default=1)
+        stages = [stage for loop in self.loops for stage in loop.stages]
+        return max((len(launch.tickets) for stage in stages for launch in stage.launches), default=1)
 
     def new_slot(self) -> int:
         self.slot_count += 1
