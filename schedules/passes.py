@@ -65,6 +65,10 @@ def uniform(program: Program) -> tuple[Expr, ...]:
     return tuple(expr for expr in program.nodes if expr not in varying)
 
 
+def is_long_function(expr: Expr) -> bool:
+    return COSTS.get(expr.op, 1) >= COSTS["exp2"]
+
+
 def follows_peak(program: Program, expr: Expr) -> bool:
     """Whether a reduction can run in its peak's pass, mended as the peak rises: online softmax."""
     return expr.op in FOLLOWERS and expr.args[1].op == "peak" and {*expr.args[2:]} <= {*uniform(program)}

@@ -53,6 +53,11 @@ class Program:
         return self.inputs + self.outputs
 
     @property
+    def full_outputs(self) -> list[int]:
+        """Those with an element for each of the nest's, by their numbers among the operands."""
+        return [n for n, x in enumerate(self.outputs, len(self.inputs)) if BROADCAST not in x.layout]
+
+    @property
     def rank(self) -> int:
         return len(self.outputs[0].layout)
 

@@ -31,12 +31,14 @@ RARE = [
     lambda config: config["keep"] == "registers",
     lambda config: config["overlap"] and config["keep"] != "none",
     lambda config: config["lanes"] >= 32,
+    lambda config: config["store"] == "staged",
+    lambda config: config["store"] == "stream",
 ]
 
 
 @pytest.mark.parametrize("seed", range(CASES))
 def test_a_random_call_meets_the_contract(seed):
-    target, preferred = TARGETS[seed % len(TARGETS)], RARE[seed % 7 : seed % 7 + 1]
+    target, preferred = TARGETS[seed % len(TARGETS)], RARE[seed % 11 : seed % 11 + 1]
     cases.check(seed, target, lambda *arguments: cpu.bind(*arguments)(), *preferred)
 
 
@@ -74,3 +76,37 @@ def test_a_random_call_compiles_for_neon_with_no_library_call(seed):
         (config,) = templates.space(step.workload, target).sample(1, seed)
         schedule = templates.schedule(step.workload, target, config, specialised=seed % 2 == 0)
         assert "\tbl\t" not in compiler.assembly(schedule.emit(), target.isa)
+
+
+@pytest.mark.skipif(HOST.isa.family == "neon", reason="only x86 has stores that go round the cache")
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.isa.family)
+@pytest.mark.parametrize(
+    ("store", "shape"),
+    [("stream", (700, 12)), ("stream", (1, 9001)), ("staged", (700, 11)), ("staged", (3, 9001))],
+)
+@pytest.mark.parametrize("function", [functions.abs, functions.softmax])
+def test_rows_are_streamed_whole_at_any_alignment(target, store, shape, function):
+    x = np.random.default_rng(0).normal(size=(shape[0], shape[1] + 4)).astype("float32")[:, 4:]
+    (step,) = cases.Case(function, {"x": x}).plan().steps
+    config = templates.default(step.workload, target) | {"store": store, "overlap": False}
+    assert config in templates.space(step.workload, target)
+    streamed, plain = (
+        templates.schedule(step.workload, target, config | change, specialised=False)
+        for change in ({}, {"store": "plain"})
+    )
+    assert "movnt" in compiler.assembly(streamed.emit(), target.isa)
+    for offset_bytes in (0, 4, 16, 32, 60):
+        outputs = [cases.placed(np.zeros(shape, x.dtype), (4 * shape[1], 4), offset_bytes) for _ in range(2)]
+        for schedule, y in zip((streamed, plain), outputs, strict=True):
+            cpu.bind(schedule, [x, y], [1.0] * len(step.scalars))()
+        np.testing.assert_array_equal(*outputs)
+        outputs[0].view("uint8")[...] = cases.POISON
+        assert (outputs[0].base == cases.POISON).all()
+
+
+def test_rows_that_would_share_cache_lines_with_plain_stores_are_not_streamed():
+    (step,) = cases.Case(functions.softmax, {"x": np.zeros((100, 10), "float32")}).plan().steps
+    target = named_target("haswell")
+    config = templates.default(step.workload, target) | {"store": "stream"}
+    schedule = templates.schedule(step.workload, target, config, specialised=False)
+    assert "movnt" not in compiler.assembly(schedule.emit(), target.isa)

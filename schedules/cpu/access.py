@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from schedules.cpu import pieces
+from schedules.cpu import pieces, streaming
 from schedules.dtypes import DType
-from schedules.lowering.code import Code
+from schedules.lowering.code import Code, Pointer
 from schedules.lowering.frame import Place, Run
 from schedules.lowering.values import Index, Value
 from schedules.workload import COLUMNS, ROWS
 
-SMALLEST_STREAM_BYTES = 16
 CACHE_LINE_BYTES = 64
 
 
@@ -56,10 +55,12 @@ class Span:
         if isinstance(self._count, int) and self._count == 1:
             # LLVM 22 turns a narrowing store with one lane in its mask into a store that is too wide.
             run.pointer.store(value.lane(0))
+        elif self._stream and run.is_contiguous:
+            pieces.store(run, value, self._count, streaming.store)
         elif self._in_pieces(run, True):
-            pieces.store(run, value, self._count)
+            pieces.store(run, value, self._count, Pointer.store)
         else:
-            _store(run, value, self.mask, self._stream)
+            run.store(value, self.mask)
 
     def _in_pieces(self, run: Run, is_store: bool) -> bool:
         is_partial = self.mask is not None and run.lanes > 1 and run.is_contiguous
@@ -92,24 +93,12 @@ class PackedSpan(NamedTuple):
         return by_row.shuffle([(self.offset + lane) // self.columns for lane in range(self.lanes)])
 
     def store(self, number: int, value: Value) -> None:
-        _store(self.run(number), value, None, self.stream)
+        (streaming.store if self.stream else Pointer.store)(
+            self.run(number).pointer, value.spread(self.lanes)
+        )
 
 
 def _first_lanes(code: Code, count: Index, lanes: int) -> Value | None:
     if isinstance(count, Value):
         return code.constants(range(lanes), DType.INT32) < count.cast(DType.INT32)
     return None if count >= lanes else code.constants([lane < count for lane in range(lanes)], DType.BOOL)
-
-
-def _store(run: Run, value: Value, mask: Value | None, stream: bool) -> None:
-    code = value.code
-    size = min(run.lanes * run.dtype.bytes, code.isa.vector_bytes)
-    if not stream or mask is not None or not run.is_contiguous or size < SMALLEST_STREAM_BYTES:
-        run.store(value, mask)
-        return
-    with code.builder.if_else((run.pointer.address % size).equals(0).raw) as (aligned, misaligned):
-        with aligned:
-            store = run.pointer.store(value.spread(run.lanes), size)
-            store.set_metadata("nontemporal", code.module.add_metadata([ir.IntType(32)(1)]))
-        with misaligned:
-            run.store(value)

@@ -6,12 +6,12 @@ It starts from the plainest config and grants a list of wishes in turn, each onl
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
 from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.features import features
-from schedules.cpu.space import can_pack, most_registers, register_lanes, space
+from schedules.cpu.space import can_pack, can_stream, knobs_in_effect, most_registers, register_lanes, space
 from schedules.passes import passes, widest_bytes
 from schedules.space import Config, Space
 from schedules.target import CpuTarget
@@ -48,9 +48,15 @@ def _granted(workload: Workload, target: CpuTarget, legal: Space, threads: int, 
     further_rounds = len(passes(program, program.reduced_axis or COLUMNS)) - 1
     if _has_few_lines(workload, threads) and seconds >= threads * further_rounds * SECONDS_A_PART:
         wishes.append({"parts": next_power_of_two(threads)})
+    config = _grant(wishes, config, legal)
+    is_beyond_cache = workload.bytes_moved > target.l3_bytes
+    return _grant(_stores(workload, config), config, legal) if is_beyond_cache else config
+
+
+def _grant(wishes: Iterable[Config], config: Config, legal: Space) -> Config:
     for wish in wishes:
         if config | wish in legal:
-            config |= wish
+            config = config | wish
     return config
 
 
@@ -69,17 +75,22 @@ def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Con
     yield {"shares": min(threads, 2)}
     if workload.bytes_moved > threads * target.l2_bytes:
         yield {"prefetch": PREFETCH_BYTES}
-    stride = workload.strides[-1][ROWS]
-    # Rows that start anywhere in a cache line are streamed only here and there, which is worst of all.
-    is_torn = stride % CACHE_LINE_BYTES and workload.extents[ROWS] > 1 and stride > CACHE_LINE_BYTES
-    if workload.bytes_moved > target.l3_bytes:
-        yield {"store": "prefetch" if is_torn else "stream"}
+
+
+def _stores(workload: Workload, config: Config) -> Iterator[Config]:
+    """How to write an output that will not stay in the cache, once the walk is known."""
+    knobs, _ = knobs_in_effect(workload, config)
+    is_torn = knobs.walk == "down" and workload.strides[-1][ROWS] % CACHE_LINE_BYTES
+    if can_stream(workload, knobs) and not is_torn:
+        yield {"store": "stream"}
+    else:
+        yield from ({"store": "prefetch"}, {"store": "staged", "overlap": False})
 
 
 def _across(columns: int, lanes: int, is_busy: bool) -> Config:
     """Beyond pairs, picking 16 lanes out of rows takes more than twice as long as picking 8."""
     narrow = lanes if columns == 2 or is_busy else max(min(lanes, 8), lanes // 2)
-    return {"walk": "across", "lanes": narrow, "store": "plain"}
+    return {"walk": "across", "lanes": narrow}
 
 
 def _wide(workload: Workload, target: CpuTarget, lanes: int) -> Config:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from schedules.arithmetic import ceil_div
 from schedules.cpu import rates
 from schedules.cpu.instructions import Counts, Loops, instructions, register_pressure
-from schedules.cpu.space import split_config
+from schedules.cpu.space import knobs_in_effect
 from schedules.cpu.tiling import step_length, tiling
 from schedules.cpu.traffic import Footprint, traffic
 from schedules.features import PAGE_BYTES, Features, of_knobs, of_workload
@@ -36,7 +36,7 @@ def features(workload: Workload, target: CpuTarget, config: Config) -> Features:
 
 def describe(workload: Workload, target: CpuTarget, config: Config) -> tuple[Features, Counts]:
     """The features that need no rates, and how often the busiest thread meets each kind of event."""
-    knobs, tasks = split_config(config)
+    knobs, tasks = knobs_in_effect(workload, config)
     tiles, facts = tiling(workload, knobs, tasks), of_workload(workload)
     loops = Loops(workload, target, knobs, tiles)
     length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
@@ -54,7 +54,7 @@ def describe(workload: Workload, target: CpuTarget, config: Config) -> tuple[Fea
     counts |= traffic(workload, target, knobs, loops, touched, facts, busiest)
     counts |= {
         "call": 1,
-        "fence": (knobs.store == "stream") * launches * claims / threads,
+        "fence": knobs.streams * launches * claims / threads,
         "hand_over": (threads > 1) * launches,
         "claim": (threads > 1) * launches * claims / threads,
         "imbalance": (threads > 1) * launches * threads / claims * workload.bytes_moved / PAGE_BYTES,
@@ -62,7 +62,7 @@ def describe(workload: Workload, target: CpuTarget, config: Config) -> tuple[Fea
     step, lane_bytes = step_length(workload, knobs), knobs.lanes * facts["widest_bytes"]
     return {
         **facts,
-        **of_knobs(config),
+        **of_knobs(config | {"store": knobs.store}),
         "vector_registers": target.isa.vector_registers,
         "part": touched.part,
         "parts": tiles.parts,

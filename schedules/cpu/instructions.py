@@ -17,7 +17,7 @@ from schedules.dtypes import DType
 from schedules.expr import Expr
 from schedules.lowering.cascade import RUN_STEPS
 from schedules.lowering.frame import WIDEST_GAP
-from schedules.passes import COSTS, Pass, moving, uniform
+from schedules.passes import COSTS, Pass, is_long_function, moving, uniform
 from schedules.target import CpuTarget, Isa
 from schedules.workload import COLUMNS, ROWS, Program, Workload
 
@@ -79,7 +79,7 @@ def body(
     stores = [n for n, output in enumerate(program.outputs, len(program.inputs)) if output.moves(axis)]
     operations = [sum(map(cost, (*own, *one.reductions))) for own, one in zip(bodies, sequence, strict=True)]
     operations[-1] += sum(_CONVERSIONS.get(program.operands[n].dtype, (0, 0))[1] for n in stores)
-    functions = [sum(cost(expr) for expr in own if COSTS.get(expr.op, 1) >= COSTS["exp2"]) for own in bodies]
+    functions = [sum(cost(expr) for expr in own if is_long_function(expr)) for own in bodies]
     still = set(program.nodes) - moving(program, axis) - set(uniform(program))
     return Body(
         operations=tuple(operations),
@@ -149,6 +149,9 @@ def instructions(workload: Workload, isa: Isa, knobs: CodeKnobs, tiles: Tiling[i
         folds = loops.bundles * step_length(workload, knobs) / knobs.unroll
     runs = loops.turns / RUN_STEPS * (loops.turns > RUN_STEPS * loops.bundles)
     merges = loops.track_lines * tiles.parts * (tiles.parts > 1) * registers
+    full_bytes = sum(
+        workload.operand_bytes(workload.program.operands[n]) for n in workload.program.full_outputs
+    )
     return _accesses(workload, isa, knobs, loops) | {
         "operation": pieces * (sum(work.operations) - work.function_operations),
         "function_operation": pieces * work.function_operations,
@@ -170,6 +173,8 @@ def instructions(workload: Workload, isa: Isa, knobs: CodeKnobs, tiles: Tiling[i
         "bundle": loops.bundles * len(sequence) * (not knobs.resident),
         "overlapped_bundle": loops.bundles * knobs.overlap,
         "merge": merges * (reductions + 2 * rescaling) * len(reducing),
+        "staged_line": (knobs.store == "staged") * full_bytes / CACHE_LINE_BYTES,
+        "staged_task": (knobs.store == "staged") * loops.tasks,
         "task": loops.tasks * (len(sequence) if tiles.parts > 1 else 1),
     }
 
@@ -209,7 +214,7 @@ def _accesses(workload: Workload, isa: Isa, knobs: CodeKnobs, loops: Loops) -> C
                 )
                 straddles = max(min(lanes * size, isa.vector_bytes) - alignment, 0) / CACHE_LINE_BYTES
                 counts[f"straddling_{verb}"] += vectors * pieces * straddles
-                if is_quicker(isa, size, verb == "store"):
+                if is_quicker(isa, size, verb == "store") or (verb == "store" and knobs.store == "stream"):
                     counts["piece"] += loops.masked * times * tail_pieces
                 else:
                     counts[f"masked_{verb}"] += loops.masked * times * pieces

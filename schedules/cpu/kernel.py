@@ -14,8 +14,9 @@ from llvmlite import ir
 from schedules.cpu import columns, packed, pipeline, rows
 from schedules.cpu.access import Span
 from schedules.cpu.knobs import Shape
+from schedules.cpu.staging import staged
 from schedules.cpu.task import Task
-from schedules.cpu.tiling import Tiling
+from schedules.cpu.tiling import Tiling, scratch_slots
 from schedules.dtypes import DType
 from schedules.lowering.cascade import most_steps
 from schedules.lowering.code import Code, Pointer, new_module
@@ -55,24 +56,24 @@ def _emit_phase(code: Code, variant: Variant[Shape], phase: Phase) -> None:
     tiles = Tiling[Value](*(next(words) for _ in fields(Tiling)))
     constants = Site(frame, Span(frame.origin, COLUMNS, 0, 1), {}).values(uniform(program))
     passes = knobs.passes(program)
-    slots = slot_count(passes)
+    kept, slots = slot_count(passes), scratch_slots(program, knobs)
 
     for number in code.range(begin, end):
         task, part = _task(frame, shape, tiles, number, tiles.parts if shape.split and phase.walks else 1)
-        buffers = frame.scratch + (
-            tiles.buffers_offset + (number if shape.split else worker) * slots * tiles.slot_bytes
-        )
+        owner = number if shape.split and kept else worker
+        buffers = frame.scratch + (tiles.buffers_offset + owner * slots * tiles.slot_bytes)
         split = None
         if phase.number is not None:
             every_part = Segment(0, tiles.parts, 1, most_steps(MOST_PARTS))
             split = Split(phase.number, part, frame.scratch, tiles.parts, tiles.line_count, every_part)
         buffer = [buffers + slot * tiles.slot_bytes for slot in range(slots)]
         sweep = Sweep(frame, knobs.axis, passes, constants, knobs.resident, buffer, split)
-        if knobs.overlap:
-            pipeline.run(sweep, task)
-        for bundle in _BUNDLES[knobs.walk](task):
-            sweep.run(bundle)
-    if knobs.store == "stream":
+        with staged(task, buffer[kept:]) as task:
+            if knobs.overlap:
+                pipeline.run(sweep, task)
+            for bundle in _BUNDLES[knobs.walk](task):
+                sweep.run(bundle)
+    if knobs.streams:
         code.call("llvm.x86.sse.sfence", ir.VoidType())  # other cores see streamed stores only after this
     code.finish()
 

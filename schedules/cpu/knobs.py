@@ -37,8 +37,9 @@ class CodeKnobs:
     #: How many bytes ahead to prefetch, or 0.
     prefetch: int
     #: "prefetch" asks for the output's cache lines early. "stream" writes round the cache, which saves
-    #: reading those lines, and loses if the output would have stayed there.
-    store: Literal["plain", "prefetch", "stream"]
+    #: reading those lines, and loses if the output would have stayed there. It needs rows of whole 16 bytes,
+    #: and else is "plain". "staged" streams the other rows too, for the price of a copy within the cache.
+    store: Literal["plain", "prefetch", "stream", "staged"]
 
     @property
     def axis(self) -> int:
@@ -52,6 +53,10 @@ class CodeKnobs:
     @property
     def resident(self) -> bool:
         return self.keep == "registers"
+
+    @property
+    def streams(self) -> bool:
+        return self.store in ("stream", "staged")
 
     def passes(self, program: Program) -> tuple[Pass, ...]:
         return passes(

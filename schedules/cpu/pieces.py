@@ -6,7 +6,9 @@ branch for each lane. A piece costs one branch, or none if the count is known.
 
 from __future__ import annotations
 
-from schedules.lowering.code import Variable
+from collections.abc import Callable
+
+from schedules.lowering.code import Pointer, Variable
 from schedules.lowering.frame import Run
 from schedules.lowering.values import Index, Value, concatenate, where
 from schedules.target import Isa
@@ -42,17 +44,20 @@ def load(run: Run, count: Index) -> Value:
     return result.get()
 
 
-def store(run: Run, value: Value, count: Index) -> None:
+def store(run: Run, value: Value, count: Index, write: Callable[[Pointer, Value], object]) -> None:
     code, size, value = value.code, run.dtype.bytes, value.spread(run.lanes)
     if isinstance(count, Value):
         with code.when(count >= run.lanes):
-            run.store(value)
+            write(run.pointer, value)
+    elif count >= run.lanes:
+        write(run.pointer, value)
+        return
     with code.when(isinstance(count, int) or (count > 0) & (count < run.lanes)):
         while (half := value.lanes // 2) > 0:
             low, high = value.shuffle(range(half)), value.shuffle(range(half, value.lanes))
             has_piece = _has_piece(count, half)
             with code.when(has_piece):
-                (run.pointer + (count & -value.lanes) * size).store(low)
+                write(run.pointer + (count & -value.lanes) * size, low)
             value = (
                 where(has_piece, high, low) if isinstance(has_piece, Value) else high if has_piece else low
             )

@@ -48,6 +48,8 @@ COMPUTE = {
     "bundle": (0.019, 0.0019),
     "overlapped_bundle": (0.24, 0.46),
     "merge": (0.096, 0.14),
+    "staged_line": (0.7, 0.4),
+    "staged_task": (20.0, 20.0),
     "task": (1.4, 0.037),
     "piece": (0.42, 0.32),
 }
@@ -76,7 +78,6 @@ MEMORY = {
     "memory_crowded_jump": (0.26, 0.048),
     "memory_weave": (0.53, 0.0043),
     "streamed_in_turn": (0.4, 0.007),
-    "mixed": (40.0, 16.0),
     "l2_far_jump": (0.35, 0.29),
     "l3_far_jump": (0.15, 0.037),
     "memory_far_jump": (4.5, 0.48),

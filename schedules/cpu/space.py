@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -13,11 +13,12 @@ from schedules.cpu.kernel import MOST_PARTS, emit
 from schedules.cpu.knobs import CodeKnobs, Shape, TaskKnobs
 from schedules.cpu.packed import group
 from schedules.cpu.pipeline import can_overlap
+from schedules.cpu.streaming import SMALLEST_STREAM_BYTES
 from schedules.cpu.tiling import bundle_lines, scratch_bytes, step_length, task_count, tiling
 from schedules.lowering.cascade import RUN_STEPS, most_steps
 from schedules.lowering.frame import nest_parameters
 from schedules.lowering.sweep import phases
-from schedules.passes import COSTS, follows_peak, passes, slot_count, widest_bytes
+from schedules.passes import follows_peak, is_long_function, passes, slot_count, widest_bytes
 from schedules.schedule import CpuLaunch, Schedule, Variant
 from schedules.space import Config, Space
 from schedules.target import CpuTarget
@@ -28,6 +29,7 @@ MOST_RESIDENT_VECTORS = 32
 LEAST_PART_ELEMENTS = 2048
 LONGEST_ACROSS = 10
 MOST_KEPT_BYTES = 1 << 20  # in a buffer for several lines; a single line's may be longer
+LONG_RUN_BYTES = 16 << 10  # a cache line at its end that is streamed only in part costs little beside it
 
 _code_values, _task_values = (itemgetter(*(f.name for f in fields(kind))) for kind in (CodeKnobs, TaskKnobs))
 
@@ -38,8 +40,7 @@ def register_lanes(program: Program, target: CpuTarget) -> int:
 
 def most_registers(program: Program, target: CpuTarget) -> int:
     """How many one vector may span. AVX-512's functions are short, and their constants stay in registers."""
-    has_function = any(COSTS.get(expr.op, 0) >= COSTS["exp2"] for expr in program.nodes)
-    return 4 if has_function and target.isa.family != "avx512" else 1
+    return 4 if any(map(is_long_function, program.nodes)) and target.isa.family != "avx512" else 1
 
 
 def can_pack(workload: Workload, lanes: int) -> bool:
@@ -52,8 +53,40 @@ def can_pack(workload: Workload, lanes: int) -> bool:
     return end_to_end and 1 < columns < lanes and group(columns, lanes)[1] <= 16
 
 
-def split_config(config: Config) -> tuple[CodeKnobs, TaskKnobs]:
+def _can_stage(workload: Workload) -> bool:
+    program = workload.program
+    end_to_end = all(program.operands[n].layout[ROWS:] == CONTIGUOUS * 2 for n in program.full_outputs)
+    return end_to_end and program.kind != "columns"
+
+
+def can_stream(workload: Workload, knobs: CodeKnobs) -> bool:
+    """Whether every store of the full outputs can be streamed as it is made, or all but a very few."""
+    is_packed, extents = knobs.walk == "packed", workload.extents
+    inner = ROWS if is_packed else COLUMNS  # the outermost axis of what is written in one run
+    for number in workload.program.full_outputs:
+        item_bytes, strides = workload.program.operands[number].dtype.bytes, workload.strides[number]
+        run_bytes = math.prod(extents[inner:]) * item_bytes
+        leftover = (
+            extents[ROWS] % step_length(workload, knobs) if is_packed else run_bytes % SMALLEST_STREAM_BYTES
+        )
+        steps = [
+            knobs.lanes * item_bytes,
+            *(s for s, n in zip(strides[:inner], extents, strict=False) if n > 1),
+        ]
+        is_aligned = strides[COLUMNS] == item_bytes and math.gcd(*steps) % SMALLEST_STREAM_BYTES == 0
+        if not is_aligned or (leftover and run_bytes < LONG_RUN_BYTES):
+            return False
+    return knobs.walk != "across"
+
+
+def _split(config: Config) -> tuple[CodeKnobs, TaskKnobs]:
     return CodeKnobs(*_code_values(config)), TaskKnobs(*_task_values(config))
+
+
+def knobs_in_effect(workload: Workload, config: Config) -> tuple[CodeKnobs, TaskKnobs]:
+    knobs, tasks = _split(config)
+    is_torn = knobs.store == "stream" and not can_stream(workload, knobs)
+    return replace(knobs, store="plain") if is_torn else knobs, tasks
 
 
 def space(workload: Workload, target: CpuTarget) -> Space:
@@ -70,6 +103,9 @@ def space(workload: Workload, target: CpuTarget) -> Space:
             passes(program, program.reduced_axis, False, k) for k in ("none", "costly", "all")
         )
         keeps += ["costly"] * (costly != plain) + ["all"] * (every != costly)
+    stores = ["plain", "prefetch"] if program.full_outputs else ["plain"]
+    if program.full_outputs and target.isa.family != "neon":
+        stores += ["stream"] + ["staged"] * _can_stage(workload)
     fewest_lanes = max(2, lanes // (4 if program.kind == "rows" else 2))
     knobs: dict[str, list[Any]] = {
         "walk": walks,
@@ -80,13 +116,11 @@ def space(workload: Workload, target: CpuTarget) -> Space:
         "online": [False, True] if any(follows_peak(program, expr) for expr in program.nodes) else [False],
         "overlap": [False, True] if program.kind == "rows" else [False],
         "prefetch": [0, 256, 1024, 2048, 4096, 8192],
-        "store": ["plain", "prefetch"] + ["stream"] * (target.isa.family != "neon"),
+        "store": stores,
         "threads": sorted({*powers_of_two(1, target.threads), target.threads}),
         "shares": [1, 2, 4, 8, 32],
         "parts": powers_of_two(1, MOST_PARTS) if reduces else [1],
     }
-    if not any(output.moves(ROWS) and output.moves(COLUMNS) for output in program.outputs):
-        knobs["store"] = ["plain"]
     return Space(knobs, partial(_is_legal, workload, lanes))
 
 
@@ -101,7 +135,7 @@ def unrolled_vectors(workload: Workload, knobs: CodeKnobs) -> int:
 
 def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
     """Rules out what cannot be emitted, and what would only repeat a simpler config."""
-    knobs, tasks = split_config(config)
+    knobs, tasks = _split(config)
     program = workload.program
     if tasks.parts > 1 and not _may_split(workload, knobs, tasks):  # as most combinations do, so it is first
         return False
@@ -132,12 +166,26 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
         and program.kind == "columns"
         and step > 2 * RUN_STEPS,  # leftovers add one by one
         knobs.walk == "across" and knobs.store == "stream",
+        knobs.store == "staged" and not _may_stage(workload, knobs, tasks),
         knobs.overlap and not (knobs.walk == "along" and tasks.parts == 1 and can_overlap(knobs, sequence)),
         knobs.store == "prefetch" and not knobs.prefetch,
         tasks.threads == 1 and tasks.shares > 1 and knobs.walk != "down",
         tasks.parts > 1 and keeps and not has_a_line_a_thread,  # a part's buffers outlast its phase
     )
     return not any(faults)
+
+
+def _may_stage(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:
+    """A task's output must be in one piece, and fit a buffer. Only a broadcast's row can be cut to fit."""
+    program, abreast = workload.program, bundle_lines(knobs)
+    fits = abreast * workload.extents[COLUMNS] * widest_bytes(program) <= MOST_KEPT_BYTES
+    return (
+        (fits or (abreast == 1 and program.kind == "broadcast"))
+        and knobs.axis == COLUMNS
+        and tasks.parts == 1
+        and not knobs.overlap
+        and not can_stream(workload, knobs)
+    )
 
 
 def _may_split(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:
@@ -151,7 +199,7 @@ def _may_split(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:
 
 
 def schedule(workload: Workload, target: CpuTarget, config: Config, specialised: bool) -> Schedule[CpuLaunch]:
-    knobs, tasks = split_config(config)
+    knobs, tasks = knobs_in_effect(workload, config)
     program, tiles = workload.program, tiling(workload, knobs, tasks)
     fixed = set(range(-program.rank + 1, 0)) if specialised else set()
     if knobs.walk in ("packed", "across"):

@@ -12,7 +12,9 @@ from schedules.cpu.knobs import CodeKnobs, TaskKnobs
 from schedules.cpu.packed import group
 from schedules.lowering.sweep import PARTIAL_BYTES
 from schedules.passes import slot_count, widest_bytes
-from schedules.workload import COLUMNS, ROWS, Workload
+from schedules.workload import COLUMNS, ROWS, Program, Workload
+
+STAGED_BYTES = 8 << 10  # of an output in a task: far less costs more in tasks, and far more leaves the L1
 
 Number = TypeVar("Number")
 
@@ -27,7 +29,7 @@ class Tiling(Generic[Number]):
     parts: Number  # along a line
     plane_lines: Number  # padded to whole vectors, as the partial results are
     line_count: Number  # over all planes
-    slot_bytes: Number  # of one buffer of kept values
+    slot_bytes: Number  # of one buffer of kept values or of staged output
     buffers_offset: Number  # in the scratch space, after the partial results
 
 
@@ -42,6 +44,11 @@ def bundle_lines(knobs: CodeKnobs) -> int:
     return knobs.tracks * (1 if knobs.walk == "along" else knobs.lanes)
 
 
+def scratch_slots(program: Program, knobs: CodeKnobs) -> int:
+    """The buffers that a task has: those of kept values, and then those of staged outputs."""
+    return slot_count(knobs.passes(program)) + len(program.full_outputs) * (knobs.store == "staged")
+
+
 def tiling(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> Tiling[int]:
     program, planes = workload.program, math.prod(workload.extents[:ROWS])
     length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
@@ -49,12 +56,19 @@ def tiling(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> Tiling[int
     parts = tasks.parts
     if program.kind == "broadcast":  # cut between rows first, so that a task's memory is in one piece
         parts = ceil_div(wanted, ceil_div(lines, bundle_lines(knobs))) if knobs.axis == COLUMNS else wanted
-    step = step_length(workload, knobs)
+    step, abreast, item_bytes = step_length(workload, knobs), bundle_lines(knobs), widest_bytes(program)
+    is_staged = knobs.store == "staged"  # so a task is a few whole rows, or a part of one
+    if is_staged and program.kind == "broadcast":
+        parts = 1 if abreast > 1 else max(parts, ceil_div(length * item_bytes, STAGED_BYTES))
     part = round_up(ceil_div(length, parts), step)
     parts = ceil_div(length, part)
-    block = round_up(ceil_div(lines, ceil_div(wanted, parts)), bundle_lines(knobs))
-    if parts > 1 and slot_count(knobs.passes(program)):
-        block = bundle_lines(knobs)  # a task's buffers hold one bundle from phase to phase
+    block = round_up(ceil_div(lines, ceil_div(wanted, parts)), abreast)
+    if parts > 1 and scratch_slots(program, knobs):
+        block = abreast  # a task's buffers hold one bundle from phase to phase
+    slot_bytes = part * abreast * item_bytes
+    if is_staged:
+        block = min(block, abreast * max(STAGED_BYTES // slot_bytes, 1))
+        slot_bytes = part * block * item_bytes + CACHE_LINE_BYTES
     plane_lines = round_up(lines, knobs.lanes)
     partials = sum(expr.is_reduction for expr in program.nodes) * parts * planes * plane_lines
     return Tiling(
@@ -64,7 +78,7 @@ def tiling(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> Tiling[int
         parts=parts,
         plane_lines=plane_lines,
         line_count=planes * plane_lines,
-        slot_bytes=round_up(part * bundle_lines(knobs) * widest_bytes(program), CACHE_LINE_BYTES),
+        slot_bytes=round_up(slot_bytes, CACHE_LINE_BYTES),
         buffers_offset=round_up(partials * PARTIAL_BYTES, CACHE_LINE_BYTES) if parts > 1 else 0,
     )
 
@@ -74,6 +88,7 @@ def task_count(workload: Workload, tiles: Tiling[int]) -> int:
 
 
 def scratch_bytes(workload: Workload, knobs: CodeKnobs, tiles: Tiling[int], threads: int) -> int:
-    """A whole line's buffers last for one task, so a thread owns them. A part's must outlast its phase."""
-    owners = task_count(workload, tiles) if tiles.parts > 1 else threads
-    return tiles.buffers_offset + owners * slot_count(knobs.passes(workload.program)) * tiles.slot_bytes
+    """A thread owns buffers that last for one task. The kept values of a part must outlast its phase."""
+    outlast = tiles.parts > 1 and slot_count(knobs.passes(workload.program))
+    owners = task_count(workload, tiles) if outlast else threads
+    return tiles.buffers_offset + owners * scratch_slots(workload.program, knobs) * tiles.slot_bytes

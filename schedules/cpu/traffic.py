@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from schedules.cpu.access import CACHE_LINE_BYTES, SMALLEST_STREAM_BYTES
+from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.instructions import Counts, Loops
 from schedules.cpu.knobs import CodeKnobs
 from schedules.cpu.tiling import Tiling, bundle_lines
 from schedules.features import PAGE_BYTES
 from schedules.passes import slot_count
 from schedules.target import CpuTarget
-from schedules.workload import ROWS, Workload
+from schedules.workload import Workload
 
 #: Where the data is, if it misses the L1, the L2 and the L3.
 _LEVELS = ("l2", "l3", "memory")
@@ -71,15 +71,13 @@ def traffic(
     program, lines = workload.program, touched.thread_bytes / CACHE_LINE_BYTES
     written, read = lines * facts["written_share"], lines * (1 - facts["written_share"])
     vector_bytes = min(knobs.lanes * facts["item_bytes"], target.isa.vector_bytes)
-    alignment = CACHE_LINE_BYTES if knobs.walk == "packed" else facts["row_alignment"]
-    alignment = alignment if workload.extents[ROWS] > 1 else CACHE_LINE_BYTES
-    streams = knobs.store == "stream" and SMALLEST_STREAM_BYTES <= vector_bytes <= touched.run_bytes
-    streamed = streams * min(1, alignment / vector_bytes) * written
-    # A cache line that is streamed only in part goes out by itself, and at great cost if the rest is cached.
-    ragged = 1 - math.gcd(int(alignment), int(touched.run_bytes), CACHE_LINE_BYTES) / CACHE_LINE_BYTES
-    ends = streamed * CACHE_LINE_BYTES / touched.run_bytes * ragged
-    is_mixed = alignment < vector_bytes or (knobs.walk != "packed" and facts["row_bytes"] % vector_bytes > 0)
+    streamed = knobs.streams * written
+    # A cache line that a strip streams only in part goes out by itself.
+    ragged = (
+        1 - math.gcd(int(facts["row_alignment"]), int(touched.run_bytes), CACHE_LINE_BYTES) / CACHE_LINE_BYTES
+    )
     open_lines = knobs.tracks if knobs.walk == "along" else knobs.unroll * touched.is_strip
+    open_lines *= knobs.store == "stream"
 
     elements = facts["elements"] * share / CACHE_LINE_BYTES
     loaded_bytes = sum(
@@ -98,8 +96,7 @@ def traffic(
     counts = {
         "streamed": streamed,
         "streamed_in_turn": streamed * (vector_bytes < CACHE_LINE_BYTES) * max(open_lines - 1, 0),
-        "torn": ends * touched.is_strip,
-        "mixed": ends * is_mixed,
+        "torn": streamed * touched.is_strip * ragged * CACHE_LINE_BYTES / touched.run_bytes,
     }
     for level, size, own in zip(_LEVELS, sizes, held, strict=True):
         first, later = _misses(own, size), _misses(min(touched.reused_bytes, 4 * own + kept), size)
