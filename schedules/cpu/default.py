@@ -11,7 +11,16 @@ from collections.abc import Iterable, Iterator
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
 from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.features import features
-from schedules.cpu.space import can_pack, can_stream, knobs_in_effect, most_registers, register_lanes, space
+from schedules.cpu.space import (
+    MANY_ROWS,
+    can_pack,
+    can_stream,
+    knobs_in_effect,
+    most_registers,
+    register_lanes,
+    space,
+)
+from schedules.lowering.sweep import PARTIAL_BYTES
 from schedules.passes import passes, widest_bytes
 from schedules.space import Config, Space
 from schedules.target import CpuTarget
@@ -29,6 +38,8 @@ SHORT_ROW, MEDIUM_ROW = 8, 32
 ACROSS_BUSY, ACROSS_PLAIN = 6, 3
 #: So many rows of a strip stay in registers.
 FEW_ROWS = 6
+#: The most parts that a tall strip is cut into, as every task merges them all, and the room for their sums.
+SHORT_PARTS, PARTIALS_BYTES = 64, 64 << 10
 
 
 def default(workload: Workload, target: CpuTarget) -> Config:
@@ -49,6 +60,7 @@ def _granted(workload: Workload, target: CpuTarget, legal: Space, threads: int, 
     if _has_few_lines(workload, threads) and seconds >= threads * further_rounds * SECONDS_A_PART:
         wishes.append({"parts": next_power_of_two(threads)})
     config = _grant(wishes, config, legal)
+    config = _grant(_short_parts(workload, target, config), config, legal)
     is_beyond_cache = workload.bytes_moved > target.l3_bytes
     return _grant(_stores(workload, config), config, legal) if is_beyond_cache else config
 
@@ -75,6 +87,22 @@ def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Con
     yield {"shares": min(threads, 2)}
     if workload.bytes_moved > threads * target.l2_bytes:
         yield {"prefetch": PREFETCH_BYTES}
+
+
+def _short_parts(workload: Workload, target: CpuTarget, config: Config) -> Iterator[Config]:
+    """Strips that share cache lines find them still in the L2, if each goes down only a part of the rows."""
+    program, (rows, columns) = workload.program, workload.extents[ROWS:]
+    if (
+        program.kind == "columns"
+        and config["walk"] == "down"
+        and columns > config["lanes"] * config["tracks"]
+    ):
+        partial_bytes = sum(expr.is_reduction for expr in program.nodes) * columns * PARTIAL_BYTES
+        plane_bytes = rows * columns * widest_bytes(program)
+        most = min(SHORT_PARTS, PARTIALS_BYTES // partial_bytes, plane_bytes // (target.l2_bytes // 2))
+        for parts in powers_of_two(2 * max(config["parts"], config["threads"]), most):
+            yield {"parts": parts}
+            yield {"online": True} if workload.bytes_moved > target.l3_bytes else {}
 
 
 def _stores(workload: Workload, config: Config) -> Iterator[Config]:
@@ -149,8 +177,8 @@ def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) ->
 
 
 def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
-    columns = workload.extents[COLUMNS]
-    if can_pack(workload, lanes):
+    rows, columns = workload.extents[ROWS:]
+    if can_pack(workload, lanes) and (columns < lanes or rows >= MANY_ROWS):
         yield {"walk": "packed"}
     elif columns <= min(ACROSS_BUSY, lanes - 1):
         yield _across(columns, lanes, _is_busy(workload))

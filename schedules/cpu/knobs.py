@@ -15,7 +15,7 @@ class CodeKnobs:
 
     #: Which way the inner loop runs; a reduction runs along its own axis. "along" follows each row.
     #: "down" follows a strip of columns, so what is broadcast over rows stays in registers. "packed" goes
-    #: down rows shorter than a vector, several to a vector, and wastes no lanes. "across" follows
+    #: down short rows as if they were one long one, and wastes no lanes. "across" follows
     #: very short rows with a lane for each, at the price of strided loads and stores.
     walk: Literal["along", "down", "packed", "across"]
     #: Elements in a vector. Fewer than a register holds suit short rows. More interleave the steps of a long

@@ -1,10 +1,11 @@
-"""Walk down rows that are shorter than a vector, such as three colours, with every lane full."""
+"""Walk down short rows that would leave lanes empty, such as three colours, with every lane full."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 
+from schedules.arithmetic import next_power_of_two
 from schedules.cpu.access import PackedSpan, Span
 from schedules.cpu.task import Task
 from schedules.lowering.reducer import Reducer, State, tree
@@ -42,7 +43,9 @@ class Packed:
         ]
 
     def _row(self, row: Index) -> Span:
-        return Span(self.task.place.moved(ROWS, row), COLUMNS, 0, self.lanes, self._columns)
+        """Only a broadcast's may be longer than a vector."""
+        lanes = max(self.lanes, next_power_of_two(self._columns))
+        return Span(self.task.place.moved(ROWS, row), COLUMNS, 0, lanes, self._columns)
 
     def _groups(self, row: Index, current: Pass) -> Blocks:
         task, corner = self.task, self.task.place.moved(ROWS, row)

@@ -27,7 +27,9 @@ from schedules.workload import COLUMNS, CONTIGUOUS, ROWS, Program, Workload
 MOST_INSTRUCTIONS = 1200  # in an unrolled body: longer ones only compile slowly and crowd the decoder
 MOST_RESIDENT_VECTORS = 32
 LEAST_PART_ELEMENTS = 2048
-LONGEST_ACROSS = 10
+LONGEST_ACROSS, LONGEST_PACKED_VECTORS = 10, 4
+#: With so many rows, a length is worth code of its own even where no other length would share it.
+MANY_ROWS = 2048
 MOST_KEPT_BYTES = 1 << 20  # in a buffer for several lines; a single line's may be longer
 LONG_RUN_BYTES = 16 << 10  # a cache line at its end that is streamed only in part costs little beside it
 
@@ -50,7 +52,8 @@ def can_pack(workload: Workload, lanes: int) -> bool:
         for operand in workload.program.operands
         if operand.moves(ROWS) and operand.moves(COLUMNS)
     )
-    return end_to_end and 1 < columns < lanes and group(columns, lanes)[1] <= 16
+    longest = lanes * (LONGEST_PACKED_VECTORS if workload.program.kind == "broadcast" else 1)
+    return end_to_end and 1 < columns < longest and columns % lanes > 0 and group(columns, lanes)[1] <= 16
 
 
 def _can_stage(workload: Workload) -> bool:
@@ -209,6 +212,8 @@ def schedule(workload: Workload, target: CpuTarget, config: Config, specialised:
     steps = tiles.part // step_length(workload, knobs)
     if knobs.resident:
         steps = next_power_of_two(steps)
+        if workload.extents[COLUMNS] == steps * knobs.lanes and workload.extents[ROWS] >= MANY_ROWS:
+            fixed.add(COLUMNS)  # which spares half its vectors a mask
     else:
         steps = 0 if program.kind == "broadcast" else most_steps(steps)
     shape = Shape(knobs, split=tiles.parts > 1, most_steps=steps)

@@ -39,16 +39,19 @@ class Task(NamedTuple):
 
     @property
     def is_one_pass(self) -> bool:
-        return len(self.knobs.passes(self.frame.program)) == 1
+        """Whether it is, or else each pass is a launch of its own."""
+        return self.shape.split or len(self.knobs.passes(self.frame.program)) == 1
 
     def prefetch(
         self, spans: Iterable[Span | PackedSpan], current: Pass, ahead: Callable[[int], Index]
     ) -> None:
         """Fetch `ahead(operand)` bytes on. The busiest pass does it, since it has time to wait."""
         program = self.frame.program
-        if not self.knobs.prefetch or current != max(self.knobs.passes(program), key=lambda one: one.cost):
+        busiest = current if self.shape.split else max(self.knobs.passes(program), key=lambda one: one.cost)
+        if not self.knobs.prefetch or current != busiest:
             return
-        wanted = program.operands if self.knobs.store == "prefetch" else program.inputs
+        writes = self.knobs.store == "prefetch" and not (self.shape.split and current.reductions)
+        wanted = program.operands if writes else program.inputs
         streams = {n: ahead(n) for n, op in enumerate(wanted) if op.moves(ROWS) and op.moves(COLUMNS)}
         for span in spans:
             for number, distance in streams.items():
