@@ -211,6 +211,14 @@ def test_reductions_and_tuples_work_in_place():
     assert_array_equal(pair, expected)
 
 
+@pytest.mark.parametrize("start", [0, 3, 700])
+def test_a_large_result_is_aligned_and_lies_behind_its_input_in_the_page(start):
+    x = normal(40_000)[start:]
+    y = at.add(np.ones(1, x.dtype), x)
+    assert y.ctypes.data % 64 == 0 and 512 < (x.ctypes.data - y.ctypes.data) % 4096 < 1024
+    assert_array_equal(y, x + 1)
+
+
 def test_with_out_nothing_large_is_allocated_even_in_place_or_interleaved():
     both = normal(500, 1000)
     x, out = both[:, :500], both[:, 500:]

@@ -39,7 +39,10 @@ class Checker:
         self._rig = rig
         self.workload = workload = layout.without_aliasing(workload)
         places = layout.placements(workload)
-        self._memories = [rig.allocate(place.size + 2 * _MARGIN_BYTES) for place in places]
+        self._memories = [
+            rig.allocate(place.size + 2 * _MARGIN_BYTES, number >= len(workload.program.inputs))
+            for number, place in enumerate(places)
+        ]
         #: The inputs and then the outputs.
         self.arrays = [
             rig.view(memory, _MARGIN_BYTES + place.offset, operand.dtype.bits, place.shape, place.strides)

@@ -26,7 +26,7 @@ class CudaRig:
         self._start, self._stop = self.arrays.cuda.Event(), self.arrays.cuda.Event()
         self._is_flushed = False
 
-    def allocate(self, size: int) -> Any:
+    def allocate(self, size: int, is_output: bool) -> Any:
         return self.arrays.empty(size, "uint8")
 
     def view(

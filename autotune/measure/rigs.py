@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from autotune.arguments import Call, Spec
 from autotune.runtime import devices, host
+from autotune.runtime.native.records import LAG_BYTES
 from schedules import templates
+from schedules.features import PAGE_BYTES
 
 if TYPE_CHECKING:
     from autotune.measure.cuda_rig import CudaRig
-
-ALIGNMENT = 64
 
 
 class CpuRig:
@@ -34,10 +34,10 @@ class CpuRig:
         self.device = devices.device(device)
         self.target = self.device.target(threads)
 
-    def allocate(self, size: int) -> Any:
-        """`size` bytes, aligned."""
-        memory = np.empty(size + ALIGNMENT, np.uint8)
-        return memory[-memory.ctypes.data % ALIGNMENT :][:size]
+    def allocate(self, size: int, is_output: bool) -> Any:
+        """`size` bytes. An output lies behind the inputs in its page, as a call's result does."""
+        memory = np.empty(size + PAGE_BYTES, np.uint8)
+        return memory[-(memory.ctypes.data + is_output * LAG_BYTES) % PAGE_BYTES :][:size]
 
     def view(
         self, memory: Any, offset: int, bits: int, shape: tuple[int, ...], strides: tuple[int, ...]

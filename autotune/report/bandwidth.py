@@ -38,7 +38,7 @@ def _measure(device: str, threads: int | None, words: int, cache_state: Cache) -
     (step,) = Call.of(lambda x: x, [Spec(words, "float32", device)], {}).plan.steps
     config = templates.default(step.workload, rig.target)
     schedule = templates.schedule(step.workload, rig.target, config, specialised=False)
-    arrays = [rig.allocate(4 * words) for _ in range(2)]
+    arrays = [rig.allocate(4 * words, is_output) for is_output in (False, True)]
     for array in arrays:
         array.fill(1)  # untouched pages are all one page
     (rounds,) = race(rig, [rig.device.bind(schedule, arrays, [])], _EFFORT, cold=cache_state == "cold")

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autotune.runtime.devices import NUMPY, Arrays
-from autotune.runtime.native.records import ALIGNMENT_BYTES, ARENA_SLOT, Allocation, PreparedCall
+from autotune.runtime.native.records import ALIGNMENT_BYTES, ARENA_SLOT, ZERO_SLOT, Allocation, PreparedCall
 from schedules.dtypes import DType
+from schedules.features import PAGE_BYTES
 from schedules.plan import Array
 
 _STACK_ARENA_BYTES = 16 << 10  # small enough for any thread's stack
 _ALIGN_FROM_BYTES = 8 << 10  # below this, aligning a result costs more than stores across cache lines do
+_LAG_FROM_BYTES = 16 * PAGE_BYTES  # it takes up to a page more
 _SOLVER_STEPS = 1000
 
 
@@ -62,14 +64,19 @@ def overlaps_itself(array: Array) -> bool:
     return False
 
 
-def allocation(slot: int, array: Array, arrays: Arrays) -> Allocation:
+def allocation(slot: int, array: Array, arrays: Arrays, leader_slot: int = ZERO_SLOT) -> Allocation:
+    """`leader_slot` has the address of the input that is read most while the array is written."""
     if allocator := arrays.allocator(array):
         return Allocation(slot, allocator)
     size_bytes = array.dtype.bytes * math.prod(array.shape)
     if size_bytes >= 1 << 62:
         raise MemoryError(f"cannot allocate an array of shape {array.shape} and dtype {array.dtype}")
-    padded = [size_bytes + ALIGNMENT_BYTES - 1] if size_bytes >= _ALIGN_FROM_BYTES else []
-    return Allocation(slot, None, array.dtype.numpy, list(array.shape), list(array.strides), padded)
+    period_bytes = (
+        PAGE_BYTES if leader_slot != ZERO_SLOT and size_bytes >= _LAG_FROM_BYTES else ALIGNMENT_BYTES
+    )
+    padded = [size_bytes + period_bytes - 1] if size_bytes >= _ALIGN_FROM_BYTES else []
+    layout = array.dtype.numpy, list(array.shape), list(array.strides)
+    return Allocation(slot, None, *layout, padded, period_bytes, leader_slot)
 
 
 def reserve_arena(call: PreparedCall, size_bytes: int, arrays: Arrays) -> None:

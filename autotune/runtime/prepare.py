@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -104,12 +105,16 @@ class _Preparer:
                 records.Place(first.position, NOWHERE if prepared.returns_tuple else first.item)
             ]
             return
+        largest = max(prepared.ndarrays, key=lambda argument: math.prod(argument.shape), default=None)
+        leader = largest.slot if largest else ZERO_SLOT
         for result in returned:
             if result is None:
                 prepared.results.append(records.Allocation(NOWHERE))
             else:
                 slot = prepared.new_slot()
-                prepared.results.append(memory.allocation(slot, self.plan.results[result], self.arrays))
+                prepared.results.append(
+                    memory.allocation(slot, self.plan.results[result], self.arrays, leader)
+                )
                 self.words[Buffer("result", result)] = Word(slot, 0)
 
     def place_constants(self) -> None:

@@ -134,7 +134,7 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
     rereads, is_busy = len(sequence) > 1, _is_busy(workload)
     tracks = 4 if vectors <= SHORT_ROW else 2 if vectors <= MEDIUM_ROW and rereads else 1
     overlaps = rereads and vectors > (2 if is_busy else SHORT_ROW)
-    if most_registers(program, target) > 1:  # a long function leaves no registers for the other passes
+    if target.isa.family != "avx512":  # one pass leaves too few registers for the others
         is_distant = workload.bytes_moved > target.l3_bytes // 8  # rows in turn would defeat the prefetcher
         tracks, overlaps = 4 if vectors <= (SHORT_ROW if is_distant else MEDIUM_ROW) else 1, False
     overlaps = overlaps and rows >= threads * tracks * OVERLAPPED_BUNDLES
@@ -146,7 +146,7 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
         yield {"tracks": min(narrow, registers // (2 if rereads else 1) // vectors)}
     else:
         yield from ({"tracks": tracks}, {"unroll": max(1, 2 // tracks) if overlaps else 4})
-        yield {"unroll": max(1, 4 // tracks)} if most_registers(program, target) > 1 else {}
+        yield {"unroll": max(1, 4 // tracks)} if target.isa.family != "avx512" else {}
         yield from (_wide(workload, target, lanes) if tracks == 1 else {}, {"overlap": overlaps})
         # A row that leaves the cache is better read twice than three times and buffered.
         yield {"keep": "costly"} if row_bytes <= target.l3_bytes // 16 else {"online": True}

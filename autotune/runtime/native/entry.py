@@ -14,7 +14,7 @@ from llvmlite import ir
 from autotune.runtime.native import dlpack, python, records
 from autotune.runtime.native.function import Function
 from autotune.runtime.native.python import NULL
-from autotune.runtime.native.records import ALIGNMENT_BYTES, WORD_BYTES
+from autotune.runtime.native.records import ALIGNMENT_BYTES, LAG_BYTES, WORD_BYTES
 from schedules.dtypes import DType
 from schedules.lowering.code import Variable
 from schedules.lowering.values import Index, Value
@@ -76,7 +76,9 @@ def _emit_allocate(code: Function) -> None:
     with code.when(allocation.padded_bytes.count.equals(0)), code.owning(new_ndarray(*layout, NULL)) as array:
         deliver(array, python.array_fields(code, array).data)
     with code.owning(new_ndarray(code.symbol("uint8"), allocation.padded_bytes, NULL, NULL)) as base:
-        data = (python.array_fields(code, base).data + (ALIGNMENT_BYTES - 1)) & -ALIGNMENT_BYTES
+        start = python.array_fields(code, base).data
+        wanted = (code.words(slots)[allocation.leader_slot] - LAG_BYTES) & -ALIGNMENT_BYTES
+        data = start + ((wanted - start) & (allocation.period_bytes - 1))
         with code.owning(new_ndarray(*layout, data)) as array:
             stolen = python.new_reference(code, base)
             code.leave_if(code.invoke("PyArray_SetBaseObject", array, stolen, returns=DType.INT32) < 0, NULL)

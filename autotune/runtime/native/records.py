@@ -16,6 +16,9 @@ from typing import Any, TypeVar, dataclass_transform, get_origin
 WORD_BYTES = 8
 ALIGNMENT_BYTES = 64
 GPU_ALIGNMENT_BYTES = 16
+#: A load waits for any recent store to the same place in another page. So an output that lies a little ahead
+#: of an input, as the next array from malloc does, halves a kernel's speed. This far behind, it is harmless.
+LAG_BYTES = 768
 
 ZERO_SLOT, ARENA_SLOT, FIRST_FREE_SLOT = range(3)
 NOWHERE = -1
@@ -130,7 +133,9 @@ class Allocation:
     dtype: object = None
     shape: list[int] = field(default_factory=list)
     strides: list[int] = field(default_factory=list)
-    padded_bytes: list[int] = field(default_factory=list)  # the shape of a byte array to align it within
+    padded_bytes: list[int] = field(default_factory=list)  # the shape of a byte array to place it within
+    period_bytes: int = ALIGNMENT_BYTES  # modulo this, it starts LAG_BYTES before the array in `leader_slot`
+    leader_slot: int = ZERO_SLOT
 
 
 @record
