@@ -12,6 +12,7 @@ from autotune.model.corpus import kind_of
 from autotune.model.ranking import ranked
 from autotune.runtime import cache
 from schedules import templates
+from schedules.cpu.default import SECONDS_A_THREAD
 from schedules.space import Config
 from schedules.target import Target
 from schedules.workload import Workload
@@ -20,8 +21,6 @@ from schedules.workload import Workload
 _MARGIN, _MARGIN_ELSEWHERE = 1.02, 1.1
 #: What suits one number of cores says little of another, so on other hardware these stay the default's.
 _HELD_ELSEWHERE = ("threads", "shares", "parts")
-#: The model knows only idle machines. On a busy one, a call this short can lose by more threads.
-_SHORT_SECONDS = 4e-6
 
 
 def predict(workload: Workload, target: Target) -> Config | None:
@@ -51,10 +50,9 @@ def _predict(workload: Workload, target: Target) -> Config | None:
         return None
     is_known = store.machine(target) in model.machines
     held = {name: default[name] for name in _HELD_ELSEWHERE if name in default and not is_known}
-    if (
-        templates.features(workload, target, default)["estimated_seconds"] < _SHORT_SECONDS
-        and "threads" in default
-    ):
+    # The model knows only idle machines. On a busy one, a short call can lose by more threads.
+    seconds = templates.features(workload, target, default)["estimated_seconds"]
+    if "threads" in default and seconds < 2 * SECONDS_A_THREAD:
         held["threads"] = default["threads"]
     scored = ranked(model, workload, target, lambda config: held.items() <= config.items())
     return pick(scored, default, _MARGIN if is_known else _MARGIN_ELSEWHERE)

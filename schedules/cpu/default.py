@@ -62,7 +62,7 @@ def _granted(workload: Workload, target: CpuTarget, legal: Space, threads: int, 
     config = _grant(wishes, config, legal)
     config = _grant(_short_parts(workload, target, config), config, legal)
     is_beyond_cache = workload.bytes_moved > target.l3_bytes
-    return _grant(_stores(workload, config), config, legal) if is_beyond_cache else config
+    return _grant([_stores(workload, config)], config, legal) if is_beyond_cache else config
 
 
 def _grant(wishes: Iterable[Config], config: Config, legal: Space) -> Config:
@@ -87,6 +87,8 @@ def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Con
     yield {"shares": min(threads, 2)}
     if workload.bytes_moved > threads * target.l2_bytes:
         yield {"prefetch": PREFETCH_BYTES}
+    if workload.bytes_moved > target.l3_bytes // 4:
+        yield {"store": "prefetch"}
 
 
 def _short_parts(workload: Workload, target: CpuTarget, config: Config) -> Iterator[Config]:
@@ -105,14 +107,15 @@ def _short_parts(workload: Workload, target: CpuTarget, config: Config) -> Itera
             yield {"online": True} if workload.bytes_moved > target.l3_bytes else {}
 
 
-def _stores(workload: Workload, config: Config) -> Iterator[Config]:
+def _stores(workload: Workload, config: Config) -> Config:
     """How to write an output that will not stay in the cache, once the walk is known."""
     knobs, _ = knobs_in_effect(workload, config)
     is_torn = knobs.walk == "down" and workload.strides[-1][ROWS] % CACHE_LINE_BYTES
-    if can_stream(workload, knobs) and not is_torn:
-        yield {"store": "stream"}
-    else:
-        yield from ({"store": "prefetch"}, {"store": "staged", "overlap": False})
+    return (
+        {"store": "stream"}
+        if can_stream(workload, knobs) and not is_torn
+        else {"store": "staged", "overlap": False}
+    )
 
 
 def _across(columns: int, lanes: int, is_busy: bool) -> Config:
@@ -134,9 +137,11 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
     rereads, is_busy = len(sequence) > 1, _is_busy(workload)
     tracks = 4 if vectors <= SHORT_ROW else 2 if vectors <= MEDIUM_ROW and rereads else 1
     overlaps = rereads and vectors > (2 if is_busy else SHORT_ROW)
-    if target.isa.family != "avx512":  # one pass leaves too few registers for the others
-        is_distant = workload.bytes_moved > target.l3_bytes // 8  # rows in turn would defeat the prefetcher
-        tracks, overlaps = 4 if vectors <= (SHORT_ROW if is_distant else MEDIUM_ROW) else 1, False
+    is_narrow = target.isa.family != "avx512"  # so one pass leaves few registers for the others
+    is_distant = workload.bytes_moved > target.l3_bytes // (8 if is_narrow else 1)
+    if is_narrow:  # distant rows taken in turn would defeat the prefetcher
+        tracks = 4 if vectors <= (SHORT_ROW if is_distant else MEDIUM_ROW) else 1
+        overlaps = overlaps and is_busy and is_distant and row_bytes >= target.l1_bytes // 2
     overlaps = overlaps and rows >= threads * tracks * OVERLAPPED_BUNDLES
     if 1 < columns <= min(ACROSS_BUSY if is_busy else ACROSS_PLAIN, lanes - 1):
         yield _across(columns, lanes, is_busy) | {"keep": "registers"}
@@ -146,12 +151,12 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
         yield {"tracks": min(narrow, registers // (2 if rereads else 1) // vectors)}
     else:
         yield from ({"tracks": tracks}, {"unroll": max(1, 2 // tracks) if overlaps else 4})
-        yield {"unroll": max(1, 4 // tracks)} if target.isa.family != "avx512" else {}
+        yield {"unroll": max(1, 4 // tracks)} if is_narrow else {}
         yield from (_wide(workload, target, lanes) if tracks == 1 else {}, {"overlap": overlaps})
         # A row that leaves the cache is better read twice than three times and buffered.
         yield {"keep": "costly"} if row_bytes <= target.l3_bytes // 16 else {"online": True}
-        if row_bytes > target.l2_bytes // 8 and not (overlaps and workload.bytes_moved > target.l3_bytes):
-            yield {"prefetch": 0}  # the next row would push this one out
+        if row_bytes > target.l2_bytes // 8 and not (overlaps and is_distant):
+            yield {"prefetch": 0, "store": "plain"}  # the next row would push this one out
 
 
 def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
