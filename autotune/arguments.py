@@ -27,7 +27,7 @@ Function = Callable[..., Any]
 
 _PLAIN_TYPES = frozenset({type(None), bool, int, float, str})
 #: For each temporary. A GPU gets no slabs: its launches are dear, and would leave most of it idle.
-_CPU_ROOM_BYTES = 64 << 10
+_CPU_ROOM_BYTES = 256 << 10
 
 
 @dataclass(frozen=True, init=False)

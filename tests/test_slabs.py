@@ -70,13 +70,13 @@ def test_temporaries_stop_growing(operator, shapes, options):
         specs = [at.Spec([n if extent == "n" else extent for extent in shape]) for shape in shapes]
         return Call.of(operator, specs, options).plan.temporaries
 
-    assert temporaries(100_000) == temporaries(10_000_019)
-    assert max(temporaries(100_000), default=0) < 100_000
+    assert temporaries(1_000_000) == temporaries(10_000_019)
+    assert max(temporaries(1_000_000), default=0) <= 256 * 1024
 
 
 def test_a_norms_gradient_is_right_and_allocates_no_more_for_more_rows():
     peaks, w = [], normal(12)
-    for rows in (40_001, 400_001):
+    for rows in (140_001, 500_001):
         dy, x = normal(rows, 12) + 1, normal(rows, 12)
         out = np.empty_like(x), np.empty_like(w)
         peaks.append(peak_bytes(lambda dy=dy, x=x, out=out: RMS_NORM.backward(dy, x, w, out=out)))
@@ -85,7 +85,7 @@ def test_a_norms_gradient_is_right_and_allocates_no_more_for_more_rows():
         dx = scale * (dy * w - x * scale**2 * np.mean(dy * w * x, -1, keepdims=True))
         assert_allclose(out[0], dx, atol=1e-5)
         assert_allclose(out[1], (dy * x * scale).sum(0), rtol=1e-5)
-    assert peaks[1] <= peaks[0] < 100_000
+    assert peaks[1] <= peaks[0] < 400_000
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -100,37 +100,37 @@ def test_a_sum_over_many_slabs_keeps_its_bound(dtype):
 @pytest.mark.parametrize("special_value", [np.inf, -np.inf, np.nan])
 @pytest.mark.parametrize("reduce", [np.sum, np.max, np.min])
 def test_infinities_and_nan_carry_through(reduce, special_value):
-    x = np.ones((50_000, 3), "float32")
+    x = np.ones((200_000, 3), "float32")
     x[5, 1] = special_value
     assert_array_equal(at.fuse(lambda x: reduce(x.sum(-1)))(x), reduce(x.sum(-1)))
 
 
 def test_accumulating_adds_once_and_integers_are_exact():
-    x = np.random.default_rng(0).integers(-(2**62), 2**62, (7, 5000, 8))
-    out = np.ones((5000, 1), "int64")
+    x = np.random.default_rng(0).integers(-(2**62), 2**62, (7, 15_000, 8))
+    out = np.ones((15_000, 1), "int64")
     assert_array_equal(at.sum_to(x, out.shape, out=out, accumulate=True), 1 + x.sum((0, 2))[:, None])
 
 
 def test_a_softmax_over_alternating_axes_works_in_place_with_no_copy():
-    x = normal(3, 50_000, 5)
+    x = normal(3, 200_000, 5)
     expected = special.softmax(x.astype("float64"), (0, 2))
     assert_allclose(at.softmax(x, (0, 2), out=x), expected, rtol=1e-5)
     assert peak_bytes(lambda: at.softmax(x, (0, 2), out=x)) < x.nbytes / 10
 
 
 def test_tuning_counts_every_slab_and_its_winners_load(tmp_path):
-    call = "sum(max(x, -1))", at.Spec((3 * 16384, 4))
+    call = "sum(max(x, -1))", at.Spec((3 * 65536, 4))
     result = at.tune(*call, trials=1, strategy="random", log=tmp_path / "log")
     seconds = [record.timing.p50 for record in result.winners]  # start, rows, carry, finish
     assert result.seconds == pytest.approx(np.dot(seconds, [1, 3, 2, 1]))
     kernel = at.load(*call, log=tmp_path / "log", missing="error")
-    for rows in (3 * 16384, 100_000, 10):
+    for rows in (3 * 65536, 300_000, 10):
         x = normal(rows, 4)
         assert_allclose(kernel(x), x.max(-1).sum(dtype="float64"), rtol=1e-5)
 
 
 def test_a_workloads_file_holds_the_slabs():
-    work = Work.of(Call.of("sum(max(x, -1))", [at.Spec((100_000, 4))], {}))
+    work = Work.of(Call.of("sum(max(x, -1))", [at.Spec((200_000, 4))], {}))
     kernels = [piece.to_json() for piece in work.pieces]
     assert cases.from_entry({"kernels": kernels}, "cpu").work == work
     with pytest.raises(ValueError, match="slabs must be a whole number, 1 or more, got 0"):

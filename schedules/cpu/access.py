@@ -10,7 +10,7 @@ from schedules.cpu import pieces, streaming
 from schedules.dtypes import DType
 from schedules.lowering.code import Code, Pointer
 from schedules.lowering.frame import Place, Run
-from schedules.lowering.values import Index, Value
+from schedules.lowering.values import Index, Value, from_lanes, smaller
 from schedules.workload import COLUMNS, ROWS
 
 CACHE_LINE_BYTES = 64
@@ -48,6 +48,10 @@ class Span:
 
     def load(self, number: int) -> Value:
         run = self.run(number)
+        if self.mask is not None and not run.is_contiguous:
+            # A masked gather is several times slower. The lanes past the end repeat the last element.
+            places = [smaller(lane, self._count - 1) * run.stride for lane in range(run.lanes)]
+            return from_lanes([(run.pointer + place).load(run.dtype) for place in places])
         return pieces.load(run, self._count) if self._in_pieces(run, False) else run.load(self.mask)
 
     def store(self, number: int, value: Value) -> None:

@@ -166,6 +166,8 @@ def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) ->
         yield {"walk": "packed"}
     elif can_pack(workload, lanes // 2) and rows * columns >= lanes // 2:
         yield {"walk": "packed", "lanes": lanes // 2}
+    elif columns <= lanes // 2:
+        yield {"lanes": lanes // 2}
     yield from ({"tracks": n} for n in powers_of_two(2, 4 if rereads else target.isa.vector_registers // 2))
     yield {"unroll": 4 if columns < 4 * lanes else 2}
     if most_registers(workload.program, target) > 1:

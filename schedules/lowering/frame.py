@@ -113,10 +113,10 @@ class Run(NamedTuple):
         return self.lanes == 1 or (isinstance(self.stride, int) and self.stride == self.dtype.bytes)
 
     def load(self, mask: Value | None = None, align: int = 1) -> Value:
-        """Lanes outside the mask read as 0 and touch no memory. The first lane of a `Run` of one exists."""
+        """A mask needs a contiguous run. Lanes outside it touch no memory, but a lone lane always exists."""
         if mask is not None and self.lanes > 1:
             zeros = self.pointer.code.constant(0, self.dtype, self.lanes)
-            name, arguments = self._masked("load", "gather", mask, align)
+            name, arguments = self._masked("load", mask, align)
             return zeros.like(zeros.code.call(name, zeros.raw.type, *arguments, zeros.raw))
         if self.is_contiguous:
             return self.pointer.load(self.dtype, self.lanes, align)
@@ -129,7 +129,7 @@ class Run(NamedTuple):
     def store(self, value: Value, mask: Value | None = None, align: int = 1) -> None:
         value = value.spread(self.lanes)
         if mask is not None and self.lanes > 1:
-            name, arguments = self._masked("store", "scatter", mask, align)
+            name, arguments = self._masked("store" if self.is_contiguous else "scatter", mask, align)
             value.code.call(name, ir.VoidType(), value.raw, *arguments)
         elif self.is_contiguous:
             self.pointer.store(value, align)
@@ -141,14 +141,11 @@ class Run(NamedTuple):
         """Plain loads and stores beat the gather and scatter instructions, several times over on AMD."""
         return accumulate([self.stride] * (self.lanes - 1), Pointer.__add__, initial=self.pointer)
 
-    def _masked(
-        self, contiguous: str, strided: str, mask: Value, align: int
-    ) -> tuple[str, Sequence[ir.Value]]:
+    def _masked(self, verb: str, mask: Value, align: int) -> tuple[str, Sequence[ir.Value]]:
         code, address = self.pointer.code, self.pointer.raw
         space = f"p{address.type.addrspace}"
-        verb = contiguous
-        if not self.is_contiguous:
-            verb, space, align = strided, f"v{self.lanes}{space}", min(align, self.dtype.bytes)
+        if verb == "scatter":
+            space, align = f"v{self.lanes}{space}", min(align, self.dtype.bytes)
             offsets = code.constants(range(self.lanes), DType.INT64) * self.stride
             address = code.builder.gep(address, [offsets.raw], source_etype=BYTE)
             address.type = ir.VectorType(self.pointer.raw.type, self.lanes)
