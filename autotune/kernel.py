@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,8 +21,7 @@ from schedules.target import Target
 from schedules.workload import Workload
 
 
-@dataclass(frozen=True)
-class _Loaded:
+class _Loaded(NamedTuple):
     """The policy of a loaded kernel: keep to the configs chosen at load, wherever they are legal."""
 
     plain: Plain

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from schedules.passes import passes, widest_bytes
 from schedules.space import Config
+from schedules.target import PAGE_BYTES
 from schedules.workload import COLUMNS, ROWS, STRIDED, Workload
 
 #: Raise this when a feature changes its meaning and keeps its name, so that older models are refused.
@@ -16,7 +17,6 @@ REVISION = "2"
 
 Features = dict[str, float]
 
-PAGE_BYTES = 4096
 #: Each device has these, and they say most beside the default config's.
 _COMPARED = ("estimated_seconds", "compute_seconds", "memory_seconds", "instructions")
 

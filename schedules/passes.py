@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import count
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from schedules.dtypes import DType
 from schedules.expr import FOLLOWERS, Expr, walk
@@ -26,8 +25,7 @@ COSTS = {
 Keep = Literal["none", "costly", "all"]
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(NamedTuple):
     """One walk along a line, that is, along the axis with every other index fixed."""
 
     reductions: tuple[Expr, ...]  # none in the pass that writes
@@ -148,5 +146,5 @@ def _with_slots(
         new = [expr for expr in offers[number] if expr in needed]
         for expr in new:
             slots[expr] = next(slot for slot in count() if slot not in slots.values())
-        sequence[number] = replace(one, recalled=recalled, kept=tuple((expr, slots[expr]) for expr in new))
+        sequence[number] = one._replace(recalled=recalled, kept=tuple((expr, slots[expr]) for expr in new))
     return tuple(sequence)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from schedules.target import Isa
-from schedules.workload import Program
+from schedules.workload import STRIDED, Program, Workload
 
 if TYPE_CHECKING:
     from llvmlite import ir
@@ -63,3 +63,20 @@ class Schedule(Generic[Launch]):
 
     def emit(self) -> ir.Module:
         return self.emitter(self.variant)
+
+
+def nest_parameters(workload: Workload) -> tuple[int, ...]:
+    """What a `Frame` reads after the scratch address. A template's own parameters follow."""
+    strides = (
+        stride
+        for operand, strides in zip(workload.program.operands, workload.strides, strict=True)
+        for letter, stride in zip(operand.layout, strides, strict=True)
+        if letter == STRIDED
+    )
+    return (*workload.extents, *strides)
+
+
+def word_count(program: Program) -> int:
+    """How many arguments a `Frame` reads."""
+    strided = sum(operand.layout.count(STRIDED) for operand in program.operands)
+    return len(program.operands) + program.scalar_count + 1 + program.rank + strided

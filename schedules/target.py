@@ -5,6 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+CACHE_LINE_BYTES, PAGE_BYTES = 64, 4096
+SMALLEST_STREAM_BYTES = 16  # of a vector store that goes round the cache
+WIDEST_GAP = 4  # in elements: up to this stride, loading the gaps too and dropping them is quickest
+
 
 @dataclass(frozen=True)
 class Isa:
@@ -22,6 +26,10 @@ class Isa:
     @property
     def vector_registers(self) -> int:
         return 16 if self.family in ("avx2", "sse") else 32
+
+    def has_slow_mask(self, item_bytes: int, is_store: bool) -> bool:
+        """Whether part of a vector moves more quickly in pieces."""
+        return self.family != "avx512" and (is_store or item_bytes < 4 or self.family != "avx2")
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from autotune.arguments import Call, Spec
 from autotune.runtime import devices, host
 from autotune.runtime.native.records import LAG_BYTES
 from schedules import templates
-from schedules.features import PAGE_BYTES
+from schedules.target import PAGE_BYTES
 
 if TYPE_CHECKING:
     from autotune.measure.cuda_rig import CudaRig

@@ -16,8 +16,7 @@ from autotune.arguments import Call, Leaf, Spec, leaves_of
 from autotune.runtime import jit, recording
 from autotune.runtime.devices import NUMPY, Arrays, Framework
 from autotune.runtime.native import library, records
-from autotune.runtime.native.entry import RECENT
-from autotune.runtime.native.records import GPU_ALIGNMENT_BYTES, NOWHERE
+from autotune.runtime.native.records import GPU_ALIGNMENT_BYTES, NOWHERE, RECENT
 from autotune.runtime.prepare import prepare
 from schedules.graph.tensor import Tensor
 from schedules.schedule import Schedule

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from autotune.runtime.devices import NUMPY, Arrays
 from autotune.runtime.native.records import ALIGNMENT_BYTES, ARENA_SLOT, ZERO_SLOT, Allocation, PreparedCall
 from schedules.dtypes import DType
-from schedules.features import PAGE_BYTES
 from schedules.plan import Array
+from schedules.target import PAGE_BYTES
 
 _STACK_ARENA_BYTES = 16 << 10  # small enough for any thread's stack
 _ALIGN_FROM_BYTES = 8 << 10  # below this, aligning a result costs more than stores across cache lines do

@@ -11,9 +11,8 @@ from schedules.dtypes import DType
 from schedules.lowering.code import Code, Pointer
 from schedules.lowering.frame import Place, Run
 from schedules.lowering.values import Index, Value, from_lanes, smaller
+from schedules.target import CACHE_LINE_BYTES
 from schedules.workload import COLUMNS, ROWS
-
-CACHE_LINE_BYTES = 64
 
 
 def prefetch(span: Span | PackedSpan, number: int, distance: Index, for_writing: bool) -> None:
@@ -68,7 +67,7 @@ class Span:
 
     def _in_pieces(self, run: Run, is_store: bool) -> bool:
         is_partial = self.mask is not None and run.lanes > 1 and run.is_contiguous
-        return is_partial and pieces.is_quicker(run.pointer.code.isa, run.dtype.bytes, is_store)
+        return is_partial and run.pointer.code.isa.has_slow_mask(run.dtype.bytes, is_store)
 
 
 class PackedSpan(NamedTuple):

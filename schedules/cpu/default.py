@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterable, Iterator
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
-from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.features import features
 from schedules.cpu.space import (
     MANY_ROWS,
@@ -20,10 +19,10 @@ from schedules.cpu.space import (
     register_lanes,
     space,
 )
-from schedules.lowering.sweep import PARTIAL_BYTES
 from schedules.passes import passes, widest_bytes
+from schedules.phases import PARTIAL_BYTES
 from schedules.space import Config, Space
-from schedules.target import CpuTarget
+from schedules.target import CACHE_LINE_BYTES, CpuTarget
 from schedules.workload import COLUMNS, ROWS, Workload
 
 SECONDS_A_THREAD = 2e-6  # what handing work to a distant core can cost

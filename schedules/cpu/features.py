@@ -8,9 +8,9 @@ from schedules.cpu.instructions import Counts, Loops, instructions, register_pre
 from schedules.cpu.space import knobs_in_effect
 from schedules.cpu.tiling import step_length, tiling
 from schedules.cpu.traffic import Footprint, traffic
-from schedules.features import PAGE_BYTES, Features, of_knobs, of_workload
+from schedules.features import Features, of_knobs, of_workload
 from schedules.space import Config
-from schedules.target import CpuTarget
+from schedules.target import PAGE_BYTES, CpuTarget
 from schedules.workload import Workload
 
 

@@ -7,18 +7,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from schedules.arithmetic import ceil_div
-from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.knobs import CodeKnobs
-from schedules.cpu.packed import group
-from schedules.cpu.pieces import is_quicker
 from schedules.cpu.space import register_lanes, unrolled_vectors
-from schedules.cpu.tiling import Tiling, bundle_lines, step_length, task_count
+from schedules.cpu.tiling import Tiling, bundle_lines, group, step_length, task_count
 from schedules.dtypes import DType
 from schedules.expr import Expr
-from schedules.lowering.cascade import RUN_STEPS
-from schedules.lowering.frame import WIDEST_GAP
 from schedules.passes import COSTS, Pass, is_long_function, moving, uniform
-from schedules.target import CpuTarget, Isa
+from schedules.phases import RUN_STEPS
+from schedules.target import CACHE_LINE_BYTES, WIDEST_GAP, CpuTarget, Isa
 from schedules.workload import COLUMNS, ROWS, Program, Workload
 
 Counts = dict[str, float]
@@ -214,7 +210,7 @@ def _accesses(workload: Workload, isa: Isa, knobs: CodeKnobs, loops: Loops) -> C
                 )
                 straddles = max(min(lanes * size, isa.vector_bytes) - alignment, 0) / CACHE_LINE_BYTES
                 counts[f"straddling_{verb}"] += vectors * pieces * straddles
-                if is_quicker(isa, size, verb == "store") or (verb == "store" and knobs.store == "stream"):
+                if isa.has_slow_mask(size, verb == "store") or (verb == "store" and knobs.store == "stream"):
                     counts["piece"] += loops.masked * times * tail_pieces
                 else:
                     counts[f"masked_{verb}"] += loops.masked * times * pieces

@@ -6,29 +6,26 @@ A broadcast is a sweep with only the pass that writes, so it may walk in any of 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import fields
 from itertools import count
 
 from llvmlite import ir
 
 from schedules.cpu import columns, packed, pipeline, rows
 from schedules.cpu.access import Span
-from schedules.cpu.knobs import Shape
+from schedules.cpu.knobs import MOST_PARTS, Shape
 from schedules.cpu.staging import staged
 from schedules.cpu.task import Task
 from schedules.cpu.tiling import Tiling, scratch_slots
 from schedules.dtypes import DType
-from schedules.lowering.cascade import most_steps
 from schedules.lowering.code import Code, Pointer, new_module
 from schedules.lowering.frame import Frame
 from schedules.lowering.site import Site
-from schedules.lowering.sweep import Bundle, Phase, Segment, Split, Sweep, phases
+from schedules.lowering.sweep import Bundle, Segment, Split, Sweep
 from schedules.lowering.values import Index, Value, smaller
 from schedules.passes import slot_count, uniform
+from schedules.phases import Phase, most_steps, phases
 from schedules.schedule import Variant
 from schedules.workload import COLUMNS, ROWS
-
-MOST_PARTS = 256
 
 _WORD = ir.IntType(64)
 _SIGNATURE = ir.FunctionType(ir.VoidType(), [ir.PointerType(), _WORD, _WORD, _WORD])
@@ -53,7 +50,7 @@ def _emit_phase(code: Code, variant: Variant[Shape], phase: Phase) -> None:
     begin, end, worker = (Value(code, raw, DType.INT64) for raw in code.function.args[1:])
     words = ((arguments + offset).load(DType.INT64) for offset in count(0, 8))
     frame = Frame(code, variant, words)
-    tiles = Tiling[Value](*(next(words) for _ in fields(Tiling)))
+    tiles = Tiling[Value](*(next(words) for _ in Tiling._fields))
     constants = Site(frame, Span(frame.origin, COLUMNS, 0, 1), {}).values(uniform(program))
     passes = knobs.passes(program)
     kept, slots = slot_count(passes), scratch_slots(program, knobs)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from schedules.passes import Keep, Pass, passes
 from schedules.workload import COLUMNS, ROWS, Program
+
+MOST_PARTS = 256
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,7 @@ class CodeKnobs:
         )
 
 
-@dataclass(frozen=True)
-class TaskKnobs:
+class TaskKnobs(NamedTuple):
     """The knobs that only cut the work up, so that changing them compiles nothing."""
 
     threads: int

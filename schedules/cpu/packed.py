@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 from schedules.arithmetic import next_power_of_two
 from schedules.cpu.access import PackedSpan, Span
 from schedules.cpu.task import Task
+from schedules.cpu.tiling import group
 from schedules.lowering.reducer import Reducer, State, tree
 from schedules.lowering.site import Known
 from schedules.lowering.sweep import Blocks, Segment
 from schedules.lowering.values import Index
 from schedules.passes import Pass
 from schedules.workload import COLUMNS, ROWS
-
-
-def group(columns: int, lanes: int) -> tuple[int, int]:
-    """The fewest rows that fill whole vectors, and how many vectors that is."""
-    elements = math.lcm(columns, lanes)
-    return elements // columns, elements // lanes
 
 
 def bundles(task: Task) -> Iterator[Packed]:

@@ -11,12 +11,6 @@ from collections.abc import Callable
 from schedules.lowering.code import Pointer, Variable
 from schedules.lowering.frame import Run
 from schedules.lowering.values import Index, Value, concatenate, where
-from schedules.target import Isa
-
-
-def is_quicker(isa: Isa, item_bytes: int, is_store: bool) -> bool:
-    """Than a mask."""
-    return isa.family != "avx512" and (is_store or item_bytes < 4 or isa.family != "avx2")
 
 
 def load(run: Run, count: Index) -> Value:

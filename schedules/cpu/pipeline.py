@@ -8,9 +8,7 @@ neighbour's, and only their writes are held back.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 
-from schedules.cpu.knobs import CodeKnobs
 from schedules.cpu.rows import Rows
 from schedules.cpu.task import Task
 from schedules.lowering.code import Variable
@@ -18,13 +16,6 @@ from schedules.lowering.reducer import Reducer, State
 from schedules.lowering.site import Site, write
 from schedules.lowering.sweep import Sweep, Walker, fold
 from schedules.lowering.values import Index, Value, smaller, where
-from schedules.passes import Pass
-
-
-def can_overlap(knobs: CodeKnobs, passes: Sequence[Pass]) -> bool:
-    """A kept value lasts only until the next bundle's is stored, so the very next pass must be its reader."""
-    handed_on = all({*later.recalled} <= {*earlier.kept} for earlier, later in pairwise(passes))
-    return len(passes) > 1 and handed_on and not knobs.resident
 
 
 def run(sweep: Sweep, task: Task) -> None:

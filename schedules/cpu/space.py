@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, fields, replace
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from functools import partial
+from itertools import pairwise
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
-from schedules.cpu.kernel import MOST_PARTS, emit
-from schedules.cpu.knobs import CodeKnobs, Shape, TaskKnobs
-from schedules.cpu.packed import group
-from schedules.cpu.pipeline import can_overlap
-from schedules.cpu.streaming import SMALLEST_STREAM_BYTES
-from schedules.cpu.tiling import bundle_lines, scratch_bytes, step_length, task_count, tiling
-from schedules.lowering.cascade import RUN_STEPS, most_steps
-from schedules.lowering.frame import nest_parameters
-from schedules.lowering.sweep import phases
-from schedules.passes import follows_peak, is_long_function, passes, slot_count, widest_bytes
-from schedules.schedule import CpuLaunch, Schedule, Variant
+from schedules.cpu.knobs import MOST_PARTS, CodeKnobs, Shape, TaskKnobs
+from schedules.cpu.tiling import bundle_lines, group, scratch_bytes, step_length, task_count, tiling
+from schedules.passes import Pass, follows_peak, is_long_function, passes, slot_count, widest_bytes
+from schedules.phases import RUN_STEPS, most_steps, phases
+from schedules.schedule import CpuLaunch, Schedule, Variant, nest_parameters
 from schedules.space import Config, Space
-from schedules.target import CpuTarget
+from schedules.target import SMALLEST_STREAM_BYTES, CpuTarget
 from schedules.workload import COLUMNS, CONTIGUOUS, ROWS, Program, Workload
+
+if TYPE_CHECKING:
+    from llvmlite import ir
 
 MOST_INSTRUCTIONS = 1200  # in an unrolled body: longer ones only compile slowly and crowd the decoder
 MOST_RESIDENT_VECTORS = 32
@@ -33,7 +32,8 @@ MANY_ROWS = 2048
 MOST_KEPT_BYTES = 1 << 20  # in a buffer for several lines; a single line's may be longer
 LONG_RUN_BYTES = 16 << 10  # a cache line at its end that is streamed only in part costs little beside it
 
-_code_values, _task_values = (itemgetter(*(f.name for f in fields(kind))) for kind in (CodeKnobs, TaskKnobs))
+_code_values = itemgetter(*(field.name for field in fields(CodeKnobs)))
+_task_values = itemgetter(*TaskKnobs._fields)
 
 
 def register_lanes(program: Program, target: CpuTarget) -> int:
@@ -170,12 +170,18 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
         and step > 2 * RUN_STEPS,  # leftovers add one by one
         knobs.walk == "across" and knobs.store == "stream",
         knobs.store == "staged" and not _may_stage(workload, knobs, tasks),
-        knobs.overlap and not (knobs.walk == "along" and tasks.parts == 1 and can_overlap(knobs, sequence)),
+        knobs.overlap and not (knobs.walk == "along" and tasks.parts == 1 and _may_overlap(knobs, sequence)),
         knobs.store == "prefetch" and not knobs.prefetch,
         tasks.threads == 1 and tasks.shares > 1 and knobs.walk != "down",
         tasks.parts > 1 and keeps and not has_a_line_a_thread,  # a part's buffers outlast its phase
     )
     return not any(faults)
+
+
+def _may_overlap(knobs: CodeKnobs, sequence: Sequence[Pass]) -> bool:
+    """A kept value lasts only until the next bundle's is stored, so the very next pass must be its reader."""
+    handed_on = all({*later.recalled} <= {*earlier.kept} for earlier, later in pairwise(sequence))
+    return len(sequence) > 1 and handed_on and not knobs.resident
 
 
 def _may_stage(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:
@@ -199,6 +205,13 @@ def _may_split(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:
     if length // tasks.parts < RUN_STEPS or workload.elements // (planes * tasks.parts) < LEAST_PART_ELEMENTS:
         return False
     return (lines if knobs.walk == "along" else planes) <= 4 * tasks.threads
+
+
+def _emit(variant: Variant[Shape]) -> ir.Module:
+    """A process that finds its kernels in the cache is spared importing what emits them."""
+    from schedules.cpu.kernel import emit
+
+    return emit(variant)
 
 
 def schedule(workload: Workload, target: CpuTarget, config: Config, specialised: bool) -> Schedule[CpuLaunch]:
@@ -226,8 +239,8 @@ def schedule(workload: Workload, target: CpuTarget, config: Config, specialised:
         launches.append(CpuLaunch(phase.function, count, max(1, count // (threads * tasks.shares)), threads))
     return Schedule(
         Variant(program, target.isa, shape, extents),
-        emit,
-        (*nest_parameters(workload), *astuple(tiles)),
+        _emit,
+        (*nest_parameters(workload), *tiles),
         tuple(launches),
         scratch_bytes(workload, knobs, tiles, tasks.threads),
     )

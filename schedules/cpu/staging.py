@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from schedules.cpu import pieces, streaming
-from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.task import Task
 from schedules.dtypes import DType
 from schedules.lowering.code import Pointer
 from schedules.lowering.frame import Run
 from schedules.lowering.values import Index, Value, smaller
+from schedules.target import CACHE_LINE_BYTES
 from schedules.workload import ROWS
 
 

@@ -10,8 +10,7 @@ from llvmlite import ir
 
 from schedules.lowering.code import Pointer
 from schedules.lowering.values import Value
-
-SMALLEST_STREAM_BYTES = 16
+from schedules.target import SMALLEST_STREAM_BYTES
 
 
 def store(pointer: Pointer, value: Value) -> None:

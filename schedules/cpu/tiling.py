@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from schedules.arithmetic import ceil_div, round_up
-from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.knobs import CodeKnobs, TaskKnobs
-from schedules.cpu.packed import group
-from schedules.lowering.sweep import PARTIAL_BYTES
 from schedules.passes import slot_count, widest_bytes
+from schedules.phases import PARTIAL_BYTES
+from schedules.target import CACHE_LINE_BYTES
 from schedules.workload import COLUMNS, ROWS, Program, Workload
 
 STAGED_BYTES = 8 << 10  # of an output in a task: far less costs more in tasks, and far more leaves the L1
@@ -19,8 +17,7 @@ STAGED_BYTES = 8 << 10  # of an output in a task: far less costs more in tasks, 
 Number = TypeVar("Number")
 
 
-@dataclass(frozen=True)
-class Tiling(Generic[Number]):
+class Tiling(NamedTuple, Generic[Number]):
     """Numbers when a kernel is scheduled, and the parameters that hold them when it is emitted."""
 
     block: Number  # lines in a task
@@ -31,6 +28,12 @@ class Tiling(Generic[Number]):
     line_count: Number  # over all planes
     slot_bytes: Number  # of one buffer of kept values or of staged output
     buffers_offset: Number  # in the scratch space, after the partial results
+
+
+def group(columns: int, lanes: int) -> tuple[int, int]:
+    """The fewest rows that fill whole vectors, and how many vectors that is."""
+    elements = math.lcm(columns, lanes)
+    return elements // columns, elements // lanes
 
 
 def step_length(workload: Workload, knobs: CodeKnobs) -> int:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from schedules.cpu.access import CACHE_LINE_BYTES
 from schedules.cpu.instructions import Counts, Loops
 from schedules.cpu.knobs import CodeKnobs
 from schedules.cpu.tiling import Tiling, bundle_lines
-from schedules.features import PAGE_BYTES
 from schedules.passes import slot_count
-from schedules.target import CpuTarget
+from schedules.target import CACHE_LINE_BYTES, PAGE_BYTES, CpuTarget
 from schedules.workload import Workload
 
 #: Where the data is, if it misses the L1, the L2 and the L3.

@@ -12,12 +12,13 @@ from schedules.cuda.assignment import Assignment, Tiling
 from schedules.cuda.knobs import Shape
 from schedules.dtypes import DType
 from schedules.lowering.code import new_module
-from schedules.lowering.frame import Frame, word_count
+from schedules.lowering.frame import Frame
 from schedules.lowering.site import Known, Site
-from schedules.lowering.sweep import Phase, Segment, Split, Sweep, phases
+from schedules.lowering.sweep import Segment, Split, Sweep
 from schedules.lowering.values import Value
 from schedules.passes import uniform
-from schedules.schedule import Variant
+from schedules.phases import Phase, phases
+from schedules.schedule import Variant, word_count
 from schedules.workload import COLUMNS
 
 MOST_PARTS_A_THREAD = 32

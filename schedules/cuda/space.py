@@ -13,11 +13,9 @@ from schedules.cuda.kernel import MOST_PARTS_A_THREAD, emit
 from schedules.cuda.knobs import WARP, WIDEST_ACCESS_BYTES, Knobs, Shape
 from schedules.cuda.share import stage_bytes, walked_inputs
 from schedules.cuda.team import Layout
-from schedules.lowering.cascade import most_steps
-from schedules.lowering.frame import nest_parameters
-from schedules.lowering.sweep import PARTIAL_BYTES, phases
 from schedules.passes import follows_peak, widest_bytes
-from schedules.schedule import CudaLaunch, Schedule, Variant
+from schedules.phases import PARTIAL_BYTES, most_steps, phases
+from schedules.schedule import CudaLaunch, Schedule, Variant, nest_parameters
 from schedules.space import Config, Space
 from schedules.target import CudaTarget
 from schedules.workload import COLUMNS, CONTIGUOUS, STRIDED, Operand, Program, Workload

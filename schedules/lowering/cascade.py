@@ -14,8 +14,7 @@ from schedules.dtypes import DType
 from schedules.lowering.code import Pointer, Variable
 from schedules.lowering.reducer import Reducer, State
 from schedules.lowering.values import Index, Value, smaller, where
-
-RUN_STEPS = 32
+from schedules.phases import RUN_STEPS
 
 
 class Steps(Protocol):
@@ -28,11 +27,6 @@ class Steps(Protocol):
     @property
     def most(self) -> int:
         """A bound on their number."""
-
-
-def most_steps(steps: int) -> int:
-    """Round a number of steps up, so coarsely that most lengths share their code."""
-    return next(bound for bound in (RUN_STEPS << levels for levels in (0, 4, 12, 36)) if steps <= bound)
 
 
 class _Accumulators:

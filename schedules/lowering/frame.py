@@ -13,26 +13,8 @@ from schedules.lowering.code import BYTE, Code, Pointer
 from schedules.lowering.storage import stored_type
 from schedules.lowering.values import Index, Value, from_lanes, llvm_type, mangled
 from schedules.schedule import Variant
-from schedules.workload import BROADCAST, CONTIGUOUS, STRIDED, Operand, Program, Workload
-
-WIDEST_GAP = 4  # in elements: up to this stride, loading the gaps too and dropping them is quickest
-
-
-def nest_parameters(workload: Workload) -> tuple[int, ...]:
-    """What a `Frame` reads after the scratch address. A template's own parameters follow."""
-    strides = (
-        stride
-        for operand, strides in zip(workload.program.operands, workload.strides, strict=True)
-        for letter, stride in zip(operand.layout, strides, strict=True)
-        if letter == STRIDED
-    )
-    return (*workload.extents, *strides)
-
-
-def word_count(program: Program) -> int:
-    """How many arguments a `Frame` reads."""
-    strided = sum(operand.layout.count(STRIDED) for operand in program.operands)
-    return len(program.operands) + program.scalar_count + 1 + program.rank + strided
+from schedules.target import WIDEST_GAP
+from schedules.workload import BROADCAST, CONTIGUOUS, STRIDED, Operand
 
 
 class Frame:

@@ -17,8 +17,7 @@ from schedules.lowering.reducer import Reducer, State
 from schedules.lowering.site import Access, Known, Site, write
 from schedules.lowering.values import Index, Value
 from schedules.passes import Pass
-
-PARTIAL_BYTES = 8  # room for a partial result of any type
+from schedules.phases import PARTIAL_BYTES
 
 #: For each track, the accesses of one step, each with its offset in a slot of the buffer of kept values.
 Blocks = Sequence[Sequence[tuple[Access, Index]]]
@@ -62,24 +61,6 @@ class Bundle(Protocol):
 
     def combine(self, reducer: Reducer, states: list[State]) -> list[State]:
         """Merge a state for each track into one for each of `lines`."""
-
-
-class Phase(NamedTuple):
-    """One launch. Where lines are cut into parts, phase n runs pass n and finds earlier ones in memory."""
-
-    number: int | None  # None if the one launch runs every pass
-    walks: bool = True  # or else it only merges the parts, and stores a value for each line
-
-    @property
-    def function(self) -> str:
-        return "kernel" if self.number is None else f"phase_{self.number}"
-
-
-def phases(passes: Sequence[Pass], split: bool) -> list[Phase]:
-    reducing = sum(bool(one.reductions) for one in passes)
-    if not split or not reducing:
-        return [Phase(None)]
-    return [Phase(number, walks=number < len(passes)) for number in range(reducing + 1)]
 
 
 class Split(NamedTuple):

@@ -14,13 +14,11 @@ from llvmlite import ir
 from autotune.runtime.native import dlpack, python, records
 from autotune.runtime.native.function import Function
 from autotune.runtime.native.python import NULL
-from autotune.runtime.native.records import ALIGNMENT_BYTES, LAG_BYTES, WORD_BYTES
+from autotune.runtime.native.records import ALIGNMENT_BYTES, FALLBACK, LAG_BYTES, RECENT, WORD_BYTES
 from schedules.dtypes import DType
 from schedules.lowering.code import Variable
 from schedules.lowering.values import Index, Value
 from schedules.target import Isa
-
-RECENT, FALLBACK = range(2)  # the items of `self`
 
 _ARRAY, _SIGNATURE = range(2)  # the words of the memo, which spares each attempt asking the same array again
 _MISS = 1  # neither null nor an object's address

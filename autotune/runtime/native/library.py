@@ -17,7 +17,7 @@ import numpy as np
 
 from autotune.runtime import cache, jit
 from autotune.runtime.host import MAX_THREADS, host_isa
-from autotune.runtime.native import entry, pool, python
+from autotune.runtime.native import pool, python
 from schedules.lowering import compiler
 from schedules.lowering.code import new_module
 
@@ -45,6 +45,8 @@ def _numpy_functions() -> dict[str, int]:
 
 
 def _compile() -> bytes:
+    from autotune.runtime.native import entry
+
     module = new_module(_isa)
     pool.emit(module, _isa)
     entry.emit(module, _isa)

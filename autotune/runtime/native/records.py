@@ -22,6 +22,7 @@ LAG_BYTES = 768
 
 ZERO_SLOT, ARENA_SLOT, FIRST_FREE_SLOT = range(3)
 NOWHERE = -1
+RECENT, FALLBACK = range(2)  # the items of an entry's `self`
 
 Kind = TypeVar("Kind")
 
