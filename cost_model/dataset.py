@@ -12,6 +12,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 #: One config's features, by name.
 Row = Mapping[str, float]
 
+#: Where rows have this feature, a rough time in any unit, the trees learn a correction to it.
+ESTIMATE = "estimated_seconds_over_default"
+
 
 @dataclass(frozen=True)
 class Group:

@@ -13,11 +13,8 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from cost_model.dataset import Group, Row, feature_matrix, feature_names
+from cost_model.dataset import ESTIMATE, Group, Row, feature_matrix, feature_names
 from cost_model.pairs import UNIT, PairwiseLoss
-
-#: Where rows have this feature, a rough time in any unit, the trees learn a correction to it.
-ESTIMATE = "estimated_seconds_over_default"
 
 _RETRAIN = "run `autotune model train` to make a new one"
 _PARAMETERS = {

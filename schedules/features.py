@@ -13,7 +13,7 @@ from schedules.target import PAGE_BYTES
 from schedules.workload import COLUMNS, ROWS, STRIDED, Workload
 
 #: Raise this when a feature changes its meaning and keeps its name, so that older models are refused.
-REVISION = "2"
+REVISION = "3"
 
 Features = dict[str, float]
 

@@ -55,6 +55,7 @@ def test_gradients_are_the_same_in_slabs(function):
         (RMS_NORM.backward, [(2, "n", 24), (2, "n", 24), (24,)], {}),
         (at.fuse("softmax(x + b)").backward, [("n", 9), ("n", 9), (9,)], {}),
         ("mean(logsumexp(x, -1) - y)", [("n", 10), ("n",)], {}),
+        ("mean(logsumexp(x + b, -1))", [(3, "n", 10), ("n", 1)], {}),
         ("max(softmax(x), 0)", [("n", 10)], {}),
         ("x / sum(x, 1, keepdims=True) / sum(x, 0)", [("n", 10)], {}),
         ("x / sum(x, 0) / sum(x, 1, keepdims=True)", [("n", 10)], {}),

@@ -22,6 +22,7 @@ from autotune.model import corpus, store, workloads
 from autotune.model.batches import Batches
 from autotune.model.ranking import ranked, speeds
 from autotune.runtime import devices
+from cost_model.dataset import ESTIMATE
 from cost_model.transfer import TransferModel
 from schedules import templates
 from schedules.space import Config
@@ -170,9 +171,7 @@ class Collection:
 
     def _is_slow(self, workload: Workload, config: Config) -> bool:
         row = templates.features(workload, self._target, config)
-        return (
-            row["estimated_seconds"] > _SLOW_SECONDS and row["estimated_seconds_over_default"] > _SLOW_FACTOR
-        )
+        return row["estimated_seconds"] > _SLOW_SECONDS and row[ESTIMATE] > _SLOW_FACTOR
 
     def _keep(self, records: list[Record]) -> None:
         """A workload is one gzip member, written at one stroke, so an interruption leaves a sound file."""

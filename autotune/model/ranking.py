@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from cost_model.dataset import ESTIMATE
 from schedules import templates
 from schedules.features import Features
 from schedules.space import Config, Point
@@ -19,9 +20,7 @@ _STARTS, _LEADERS, _CLIMBS = 256, 4, 6
 
 def speeds(model: TransferModel | None, rows: Sequence[Features]) -> list[float]:
     """In proportion. With no model, the features' own estimate serves."""
-    return (
-        model.predict(rows).tolist() if model else [1 / row["estimated_seconds_over_default"] for row in rows]
-    )
+    return model.predict(rows).tolist() if model else [1 / row[ESTIMATE] for row in rows]
 
 
 def ranked(

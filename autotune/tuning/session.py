@@ -144,9 +144,9 @@ def tune_tasks(
             runs[-1][job] += piece.slabs
             session.labels.setdefault(job, task.label)
             session.calls[job] = session.calls.get(job, 0) + task.calls * piece.slabs
-    writing.append(session.log, [])  # a log that cannot be written should cost no budget
     try:
         with interruptible(progress or (lambda _: None)) as report:
+            writing.append(session.log, [])  # a log that cannot be written should cost no budget
             outcomes = run(session, report)
     finally:
         forget_plans()

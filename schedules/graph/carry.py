@@ -15,10 +15,10 @@ _MERGES = {"sum": "add", "max": "maximum", "peak": "maximum", "min": "minimum"}
 
 
 def is_possible(nest: Nest, axis: int) -> bool:
-    """Whether slabs of a reduced axis leave lines in one piece, and no element needs a finished reduction."""
+    """Whether one pass along the reduced `axis` is enough: no element needs a finished reduction."""
     each_element = [result for view, result in _outputs(nest) if view.strides[axis]]
     each_element += [arg for expr in walk(nest.results) if expr.is_reduction for arg in expr.args]
-    return axis == nest.line[0] and not any(expr.is_reduction for expr in walk(each_element))
+    return not any(expr.is_reduction for expr in walk(each_element))
 
 
 def through_slabs(nest: Nest, axis: int, temporaries: list[int]) -> tuple[Nest, Nest, Nest]:

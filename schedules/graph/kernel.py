@@ -44,6 +44,9 @@ class Frame(NamedTuple):
     def kept(self) -> Axes:
         return without(self.axes, self.reduced or ())
 
+    def resized(self, axis: int, extent: int) -> Frame:
+        return self._replace(extents=(*self.extents[:axis], extent, *self.extents[axis + 1 :]))
+
     def place(self, shape: Shape) -> Axes | None:
         """Where an output runs, if it is full-size or has one element for each line."""
         extents = squeezed(shape)

@@ -108,12 +108,6 @@ class Nest(NamedTuple):
         alike = (outer in reduced) == (inner in reduced)
         return alike and all(view.strides[outer] == view.strides[inner] * extent for view in self.views)
 
-    def resized(self, axis: int, extent: int) -> Nest:
-        extents = self.frame.extents
-        return self._replace(
-            frame=self.frame._replace(extents=(*extents[:axis], extent, *extents[axis + 1 :]))
-        )
-
     def step(self) -> Step:
         workload = self._workload()
         limits.OPERATIONS.check(len(workload.program.nodes))

@@ -65,29 +65,29 @@ class _Cut(NamedTuple):
             temporaries[int(buffer.key)] = self.shrunk(temporaries[int(buffer.key)])
         count, looped, last = ceil_div(self.extent, self.thickness) - 1, [], []
         for nest, run in self.runs.items():
-            middle = final = self._slab(nest, run)
+            middle = final = nest
             if run[-1] in nest.line:
-                start, middle, final = carry.through_slabs(middle, run[-1], temporaries)
+                start, middle, final = carry.through_slabs(nest, run[-1], temporaries)
                 yield start.step()
-            looped.append(self._step(middle, run[-1], range(count)))
-            final = final.resized(run[-1], self.extent - count * self.thickness)
-            last.append(self._step(final, run[-1], range(count, count + 1)))
+            looped.append(self._step(middle, run, range(count), self.thickness))
+            last.append(self._step(final, run, range(count, count + 1), self.extent - count * self.thickness))
         yield from looped + last
 
-    def _slab(self, nest: Nest, run: Run) -> Nest:
-        def shrunk(view: View) -> View:
+    def _step(self, nest: Nest, run: Run, slabs: range, thickness: int) -> Step:
+        def in_slab(view: View) -> View:
             own = self.strides.get(view.buffer, math.inf)
-            return view._replace(strides=tuple([self.shrunk(s) if s > own else s for s in view.strides]))
+            strides = [s // self.extent * thickness if s > own else s for s in view.strides]
+            return view._replace(strides=tuple(strides))
 
-        return nest.resized(run[-1], self.thickness)._replace(
-            order=tuple([axis for axis in nest.order if axis not in run[:-1]]),
-            inputs=tuple(map(shrunk, nest.inputs)),
-            outputs=tuple(map(shrunk, nest.outputs)),
+        *outer, axis = run
+        slab = nest._replace(
+            frame=nest.frame.resized(axis, thickness),
+            order=tuple([each for each in nest.order if each not in outer]),
+            inputs=tuple(map(in_slab, nest.inputs)),
+            outputs=tuple(map(in_slab, nest.outputs)),
         )
-
-    def _step(self, nest: Nest, axis: int, slabs: range) -> Step:
-        strides = [0 if v.buffer in self.strides else v.strides[axis] * self.thickness for v in nest.views]
-        return nest.step()._replace(slabs=slabs, slab_strides=tuple(strides))
+        moves = [0 if v.buffer in self.strides else v.strides[axis] * self.thickness for v in nest.views]
+        return slab.step()._replace(slabs=slabs, slab_strides=tuple(moves))
 
 
 def _cuts(
@@ -145,8 +145,16 @@ def _sides(
         waits = any(view.buffer in unfinished for view in nest.inputs)
         if nest not in along:
             (after if waits else before).append(nest)
-        elif waits or (along[nest][0] in nest.line and not carry.is_possible(nest, along[nest][0])):
+        elif waits or not _can_cut(nest, along[nest][0], in_slabs):
             return None
         if waits or nest in along:
             unfinished |= {view.buffer for view in nest.outputs if view.buffer not in in_slabs}
     return before, after
+
+
+def _can_cut(nest: Nest, axis: int, in_slabs: Container[Buffer]) -> bool:
+    """A reduction must carry on from slab to slab, and a slab's share of each line must be in one piece."""
+    if axis not in nest.line:
+        return True
+    is_one_piece = axis == nest.line[0] or all(v.buffer in in_slabs for v in nest.views if v.strides[axis])
+    return is_one_piece and carry.is_possible(nest, axis)

@@ -30,6 +30,7 @@ Kind = TypeVar("Kind")
 @dataclass_transform(field_specifiers=(field,))
 def record(kind: type[Kind]) -> type[Kind]:
     """A dataclass with nothing but its constructor: making the other methods would slow every import."""
+    kind.__doc__ = kind.__doc__ or kind.__name__  # or else one is made from its signature
     return dataclass(eq=False, repr=False)(kind)
 
 
