@@ -88,7 +88,7 @@ def test_a_random_call_compiles_for_neon_with_no_library_call(seed):
 def test_rows_are_streamed_whole_at_any_alignment(target, store, shape, function):
     x = np.random.default_rng(0).normal(size=(shape[0], shape[1] + 4)).astype("float32")[:, 4:]
     (step,) = cases.Case(function, {"x": x}).plan().steps
-    config = templates.default(step.workload, target) | {"store": store, "overlap": False}
+    config = templates.default(step.workload, target) | {"store": store, "overlap": False, "parts": 1}
     assert config in templates.space(step.workload, target)
     streamed, plain = (
         templates.schedule(step.workload, target, config | change, specialised=False)

@@ -96,9 +96,8 @@ class PackedSpan(NamedTuple):
         return by_row.shuffle([(self.offset + lane) // self.columns for lane in range(self.lanes)])
 
     def store(self, number: int, value: Value) -> None:
-        (streaming.store if self.stream else Pointer.store)(
-            self.run(number).pointer, value.spread(self.lanes)
-        )
+        write = streaming.store if self.stream else Pointer.store
+        write(self.run(number).pointer, value.spread(self.lanes))
 
 
 def _first_lanes(code: Code, count: Index, lanes: int) -> Value | None:

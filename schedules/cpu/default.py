@@ -13,12 +13,12 @@ from schedules.cpu.features import features
 from schedules.cpu.space import (
     MANY_ROWS,
     can_pack,
-    can_stream,
     knobs_in_effect,
     most_registers,
     register_lanes,
     space,
 )
+from schedules.cpu.stores import can_stream
 from schedules.passes import passes, widest_bytes
 from schedules.phases import PARTIAL_BYTES
 from schedules.space import Config, Space

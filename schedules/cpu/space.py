@@ -11,13 +11,22 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from schedules.arithmetic import ceil_div, next_power_of_two, powers_of_two
+from schedules.cpu import stores
 from schedules.cpu.knobs import MOST_PARTS, CodeKnobs, Shape, TaskKnobs
-from schedules.cpu.tiling import bundle_lines, group, scratch_bytes, step_length, task_count, tiling
+from schedules.cpu.tiling import (
+    MOST_BUFFER_BYTES,
+    bundle_lines,
+    group,
+    scratch_bytes,
+    step_length,
+    task_count,
+    tiling,
+)
 from schedules.passes import Pass, follows_peak, is_long_function, passes, slot_count, widest_bytes
 from schedules.phases import RUN_STEPS, most_steps, phases
 from schedules.schedule import CpuLaunch, Schedule, Variant, nest_parameters
 from schedules.space import Config, Space
-from schedules.target import SMALLEST_STREAM_BYTES, CpuTarget
+from schedules.target import CpuTarget
 from schedules.workload import COLUMNS, CONTIGUOUS, ROWS, Program, Workload
 
 if TYPE_CHECKING:
@@ -29,8 +38,6 @@ LEAST_PART_ELEMENTS = 2048
 LONGEST_ACROSS, LONGEST_PACKED_VECTORS = 10, 4
 #: With so many rows, a length is worth code of its own even where no other length would share it.
 MANY_ROWS = 2048
-MOST_KEPT_BYTES = 1 << 20  # in a buffer for several lines; a single line's may be longer
-LONG_RUN_BYTES = 16 << 10  # a cache line at its end that is streamed only in part costs little beside it
 
 _code_values = itemgetter(*(field.name for field in fields(CodeKnobs)))
 _task_values = itemgetter(*TaskKnobs._fields)
@@ -56,39 +63,14 @@ def can_pack(workload: Workload, lanes: int) -> bool:
     return end_to_end and 1 < columns < longest and columns % lanes > 0 and group(columns, lanes)[1] <= 16
 
 
-def _can_stage(workload: Workload) -> bool:
-    program = workload.program
-    end_to_end = all(program.operands[n].layout[ROWS:] == CONTIGUOUS * 2 for n in program.full_outputs)
-    return end_to_end and program.kind != "columns"
-
-
-def can_stream(workload: Workload, knobs: CodeKnobs) -> bool:
-    """Whether every store of the full outputs can be streamed as it is made, or all but a very few."""
-    is_packed, extents = knobs.walk == "packed", workload.extents
-    inner = ROWS if is_packed else COLUMNS  # the outermost axis of what is written in one run
-    for number in workload.program.full_outputs:
-        item_bytes, strides = workload.program.operands[number].dtype.bytes, workload.strides[number]
-        run_bytes = math.prod(extents[inner:]) * item_bytes
-        leftover = (
-            extents[ROWS] % step_length(workload, knobs) if is_packed else run_bytes % SMALLEST_STREAM_BYTES
-        )
-        steps = [
-            knobs.lanes * item_bytes,
-            *(s for s, n in zip(strides[:inner], extents, strict=False) if n > 1),
-        ]
-        is_aligned = strides[COLUMNS] == item_bytes and math.gcd(*steps) % SMALLEST_STREAM_BYTES == 0
-        if not is_aligned or (leftover and run_bytes < LONG_RUN_BYTES):
-            return False
-    return knobs.walk != "across"
-
-
 def _split(config: Config) -> tuple[CodeKnobs, TaskKnobs]:
     return CodeKnobs(*_code_values(config)), TaskKnobs(*_task_values(config))
 
 
 def knobs_in_effect(workload: Workload, config: Config) -> tuple[CodeKnobs, TaskKnobs]:
+    """Rows that cannot be streamed all through get plain stores."""
     knobs, tasks = _split(config)
-    is_torn = knobs.store == "stream" and not can_stream(workload, knobs)
+    is_torn = knobs.store == "stream" and not stores.can_stream(workload, knobs)
     return replace(knobs, store="plain") if is_torn else knobs, tasks
 
 
@@ -106,9 +88,6 @@ def space(workload: Workload, target: CpuTarget) -> Space:
             passes(program, program.reduced_axis, False, k) for k in ("none", "costly", "all")
         )
         keeps += ["costly"] * (costly != plain) + ["all"] * (every != costly)
-    stores = ["plain", "prefetch"] if program.full_outputs else ["plain"]
-    if program.full_outputs and target.isa.family != "neon":
-        stores += ["stream"] + ["staged"] * _can_stage(workload)
     fewest_lanes = max(2, lanes // (4 if program.kind == "rows" else 2))
     knobs: dict[str, list[Any]] = {
         "walk": walks,
@@ -119,7 +98,7 @@ def space(workload: Workload, target: CpuTarget) -> Space:
         "online": [False, True] if any(follows_peak(program, expr) for expr in program.nodes) else [False],
         "overlap": [False, True] if program.kind == "rows" else [False],
         "prefetch": [0, 256, 1024, 2048, 4096, 8192],
-        "store": stores,
+        "store": stores.choices(workload, target.isa),
         "threads": sorted({*powers_of_two(1, target.threads), target.threads}),
         "shares": [1, 2, 4, 8, 32],
         "parts": powers_of_two(1, MOST_PARTS) if reduces else [1],
@@ -164,12 +143,13 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
         knobs.keep in ("costly", "all") and not keeps,
         keeps
         and (abreast := bundle_lines(knobs)) > 1
-        and abreast * length * widest_bytes(program) > MOST_KEPT_BYTES,
+        and abreast * length * widest_bytes(program) > MOST_BUFFER_BYTES,
         knobs.walk == "packed"
         and program.kind == "columns"
         and step > 2 * RUN_STEPS,  # leftovers add one by one
         knobs.walk == "across" and knobs.store == "stream",
-        knobs.store == "staged" and not _may_stage(workload, knobs, tasks),
+        knobs.store == "staged"
+        and (stores.can_stream(workload, knobs) or not stores.can_stage(workload, knobs, tasks)),
         knobs.overlap and not (knobs.walk == "along" and tasks.parts == 1 and _may_overlap(knobs, sequence)),
         knobs.store == "prefetch" and not knobs.prefetch,
         tasks.threads == 1 and tasks.shares > 1 and knobs.walk != "down",
@@ -182,19 +162,6 @@ def _may_overlap(knobs: CodeKnobs, sequence: Sequence[Pass]) -> bool:
     """A kept value lasts only until the next bundle's is stored, so the very next pass must be its reader."""
     handed_on = all({*later.recalled} <= {*earlier.kept} for earlier, later in pairwise(sequence))
     return len(sequence) > 1 and handed_on and not knobs.resident
-
-
-def _may_stage(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:
-    """A task's output must be in one piece, and fit a buffer. Only a broadcast's row can be cut to fit."""
-    program, abreast = workload.program, bundle_lines(knobs)
-    fits = abreast * workload.extents[COLUMNS] * widest_bytes(program) <= MOST_KEPT_BYTES
-    return (
-        (fits or (abreast == 1 and program.kind == "broadcast"))
-        and knobs.axis == COLUMNS
-        and tasks.parts == 1
-        and not knobs.overlap
-        and not can_stream(workload, knobs)
-    )
 
 
 def _may_split(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:

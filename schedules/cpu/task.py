@@ -39,7 +39,7 @@ class Task(NamedTuple):
 
     @property
     def is_one_pass(self) -> bool:
-        """Whether it is, or else each pass is a launch of its own."""
+        """Whether it walks each line once. Where lines are split, each pass is a launch of its own."""
         return self.shape.split or len(self.knobs.passes(self.frame.program)) == 1
 
     def prefetch(

@@ -12,6 +12,7 @@ from schedules.phases import PARTIAL_BYTES
 from schedules.target import CACHE_LINE_BYTES
 from schedules.workload import COLUMNS, ROWS, Program, Workload
 
+MOST_BUFFER_BYTES = 1 << 20  # though a single line's kept values may take more
 STAGED_BYTES = 8 << 10  # of an output in a task: far less costs more in tasks, and far more leaves the L1
 
 Number = TypeVar("Number")
