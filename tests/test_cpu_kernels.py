@@ -110,3 +110,16 @@ def test_rows_that_would_share_cache_lines_with_plain_stores_are_not_streamed():
     config = templates.default(step.workload, target) | {"store": "stream"}
     schedule = templates.schedule(step.workload, target, config, specialised=False)
     assert "movnt" not in compiler.assembly(schedule.emit(), target.isa)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.isa.family)
+@pytest.mark.parametrize("walk", ["along", "down", "across", "packed"])
+@pytest.mark.parametrize("shape", [(2, 3), (2, 12), (5, 24), (37, 6), (37, 28), (130, 56), (3, 1030)])
+def test_no_two_tasks_share_an_element(target, walk, shape):
+    """In place, such an element would be added to twice."""
+    x, ones = np.zeros(shape, "float32"), np.ones(shape[1], "float32")
+    (step,) = cases.Case(functions.add, {"a": x, "b": ones}).plan().steps
+    wanted = {"walk": walk, "lanes": target.isa.vector_bytes // 4, "threads": 4, "shares": 8}
+    config = templates.space(step.workload, target).closest(wanted)
+    cpu.bind(templates.schedule(step.workload, target, config, specialised=False), [x, ones, x], [])()
+    np.testing.assert_array_equal(x, 1, str(config))

@@ -110,7 +110,7 @@ class Loops:
         self.tracks = group(workload.extents[COLUMNS], lanes)[1] if knobs.walk == "packed" else knobs.tracks
         self.tasks = task_count(workload, tiles)
 
-        whole, rest = divmod(lines, bundle_lines(knobs))
+        whole, rest = divmod(lines, bundle_lines(workload, knobs))
         lone = rest if knobs.walk == "along" else ceil_div(rest, lanes)  # bundles of one track
         whole += knobs.overlap * (len(self.sequence) - 1) * tiles.blocks * bool(whole)
         single = step_length(workload, knobs) // knobs.unroll

@@ -134,7 +134,7 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
     )
     faults = (
         registers > 1 and (knobs.walk not in ("along", "down") or knobs.lanes > workload.extents[COLUMNS]),
-        knobs.tracks > 1 and bundle_lines(knobs) > lines,
+        knobs.tracks > 1 and bundle_lines(workload, knobs) > lines,
         knobs.unroll > 1 and step * tasks.parts > length,
         knobs.walk == "along" and knobs.lanes % knobs.tracks > 0,
         vectors > 1 and vectors * sum(one.cost + 1 for one in sequence) > MOST_INSTRUCTIONS,
@@ -142,7 +142,7 @@ def _is_legal(workload: Workload, lanes: int, config: Config) -> bool:
         knobs.resident and (knobs.unroll > 1 or knobs.online or tasks.parts > 1),
         knobs.keep in ("costly", "all") and not keeps,
         keeps
-        and (abreast := bundle_lines(knobs)) > 1
+        and (abreast := bundle_lines(workload, knobs)) > 1
         and abreast * length * widest_bytes(program) > MOST_BUFFER_BYTES,
         knobs.walk == "packed"
         and program.kind == "columns"

@@ -45,7 +45,7 @@ def can_stream(workload: Workload, knobs: CodeKnobs) -> bool:
 
 def can_stage(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> bool:
     """A task's output must be in one piece, and fit a buffer. Only a broadcast's row can be cut to fit."""
-    program, abreast = workload.program, bundle_lines(knobs)
+    program, abreast = workload.program, bundle_lines(workload, knobs)
     fits = abreast * workload.extents[COLUMNS] * widest_bytes(program) <= MOST_BUFFER_BYTES
     is_one_piece = knobs.axis == COLUMNS and tasks.parts == 1 and not knobs.overlap
     return is_one_piece and (fits or (abreast == 1 and program.kind == "broadcast"))

@@ -44,7 +44,10 @@ def step_length(workload: Workload, knobs: CodeKnobs) -> int:
     return knobs.unroll * (knobs.lanes if knobs.walk == "along" else 1)
 
 
-def bundle_lines(knobs: CodeKnobs) -> int:
+def bundle_lines(workload: Workload, knobs: CodeKnobs) -> int:
+    """How many lines are walked abreast. A packed walk takes whole rows, however long."""
+    if knobs.walk == "packed":
+        return max(knobs.lanes, workload.extents[COLUMNS])
     return knobs.tracks * (1 if knobs.walk == "along" else knobs.lanes)
 
 
@@ -57,10 +60,10 @@ def tiling(workload: Workload, knobs: CodeKnobs, tasks: TaskKnobs) -> Tiling[int
     program, planes = workload.program, math.prod(workload.extents[:ROWS])
     length, lines = workload.extents[knobs.axis], workload.extents[knobs.other_axis]
     wanted = ceil_div(tasks.threads * tasks.shares, planes)
-    parts = tasks.parts
+    step, abreast = step_length(workload, knobs), bundle_lines(workload, knobs)
+    parts, item_bytes = tasks.parts, widest_bytes(program)
     if program.kind == "broadcast":  # cut between rows first, so that a task's memory is in one piece
-        parts = ceil_div(wanted, ceil_div(lines, bundle_lines(knobs))) if knobs.axis == COLUMNS else wanted
-    step, abreast, item_bytes = step_length(workload, knobs), bundle_lines(knobs), widest_bytes(program)
+        parts = ceil_div(wanted, ceil_div(lines, abreast)) if knobs.axis == COLUMNS else wanted
     is_staged = knobs.store == "staged"  # so a task is a few whole rows, or a part of one
     if is_staged and program.kind == "broadcast":
         parts = 1 if abreast > 1 else max(parts, ceil_div(length * item_bytes, STAGED_BYTES))

@@ -34,7 +34,7 @@ class Footprint:
     ) -> None:
         item_bytes, row_bytes = facts["item_bytes"], facts["row_bytes"]
         self.part = min(tiles.part, workload.extents[knobs.axis])
-        self.abreast = min(bundle_lines(knobs), workload.extents[knobs.other_axis])
+        self.abreast = min(bundle_lines(workload, knobs), workload.extents[knobs.other_axis])
         #: What the inner loop touches of one operand before it moves elsewhere.
         self.run_bytes = item_bytes * {"along": self.part, "down": self.abreast}.get(
             knobs.walk, self.part * self.abreast
