@@ -19,6 +19,7 @@ from schedules.cpu.space import (
     space,
 )
 from schedules.cpu.stores import can_stream
+from schedules.cpu.tiling import group
 from schedules.passes import passes, widest_bytes
 from schedules.phases import PARTIAL_BYTES
 from schedules.space import Config, Space
@@ -80,6 +81,16 @@ def _has_few_lines(workload: Workload, threads: int) -> bool:
 
 def _is_busy(workload: Workload) -> bool:
     return max(one.cost for one in passes(workload.program, COLUMNS)) >= BUSY_PASS_INSTRUCTIONS
+
+
+def _shares_a_row(workload: Workload) -> bool:
+    return any(operand.moves(COLUMNS) and not operand.moves(ROWS) for operand in workload.program.inputs)
+
+
+def _fills_a_group(workload: Workload, lanes: int) -> bool:
+    """With fewer rows than that, a packed walk would take them all as leftovers."""
+    rows, columns = workload.extents[ROWS:]
+    return can_pack(workload, lanes) and rows >= group(columns, lanes)[0]
 
 
 def _memory(workload: Workload, target: CpuTarget, threads: int) -> Iterator[Config]:
@@ -163,7 +174,7 @@ def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) ->
     rereads = len(passes(workload.program, ROWS)) > 1
     if can_pack(workload, lanes) and rows >= 4 * lanes:
         yield {"walk": "packed"}
-    elif can_pack(workload, lanes // 2) and rows * columns >= lanes // 2:
+    elif _fills_a_group(workload, lanes // 2):
         yield {"walk": "packed", "lanes": lanes // 2}
     elif columns <= lanes // 2:
         yield {"lanes": lanes // 2}
@@ -184,12 +195,18 @@ def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) ->
 
 def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
     rows, columns = workload.extents[ROWS:]
-    if can_pack(workload, lanes) and (columns < lanes or rows >= MANY_ROWS):
+    if _fills_a_group(workload, lanes) and (columns < lanes or rows >= MANY_ROWS):
         yield {"walk": "packed"}
-    elif columns <= min(ACROSS_BUSY, lanes - 1):
+    elif _fills_a_group(workload, lanes // 2) and columns < lanes // 2:
+        yield {"walk": "packed", "lanes": lanes // 2}
+    elif columns <= min(ACROSS_BUSY, lanes - 1) and 2 * rows > lanes:
         yield _across(columns, lanes, _is_busy(workload))
+    elif columns <= lanes // 2:
+        yield from ({"lanes": lanes // 2}, {"tracks": 4})
     elif any(0 < abs(strides[ROWS]) < abs(strides[COLUMNS]) > 8 for strides in workload.strides):
         yield {"tracks": 8}  # a transposed operand's cache lines are used up while they are at hand
+    elif columns * widest_bytes(workload.program) > target.l2_bytes // 2 and _shares_a_row(workload):
+        yield from ({"tracks": 2}, {"tracks": 4})  # it would leave the L2 between one row and the next
     else:
         yield {"tracks": 4} if columns <= SHORT_ROW * lanes else {"unroll": 2}
         yield _wide(workload, target, lanes)

@@ -38,6 +38,7 @@ LEAST_PART_ELEMENTS = 2048
 LONGEST_ACROSS, LONGEST_PACKED_VECTORS = 10, 4
 #: With so many rows, a length is worth code of its own even where no other length would share it.
 MANY_ROWS = 2048
+SMALL_PLANE = 64  # elements in the two innermost loops
 
 _code_values = itemgetter(*(field.name for field in fields(CodeKnobs)))
 _task_values = itemgetter(*TaskKnobs._fields)
@@ -189,10 +190,13 @@ def schedule(workload: Workload, target: CpuTarget, config: Config, specialised:
         fixed.add(COLUMNS)
     if knobs.resident and knobs.walk == "down":
         fixed.add(ROWS)
+    rows, columns = workload.extents[ROWS:]
+    if rows * columns <= SMALL_PLANE and workload.elements // columns >= MANY_ROWS:
+        fixed |= {ROWS, COLUMNS}  # or else each task would spend longer on its loops than in them
     steps = tiles.part // step_length(workload, knobs)
     if knobs.resident:
         steps = next_power_of_two(steps)
-        if workload.extents[COLUMNS] == steps * knobs.lanes and workload.extents[ROWS] >= MANY_ROWS:
+        if columns == steps * knobs.lanes and rows >= MANY_ROWS:
             fixed.add(COLUMNS)  # which spares half its vectors a mask
     else:
         steps = 0 if program.kind == "broadcast" else most_steps(steps)
