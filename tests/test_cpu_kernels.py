@@ -123,3 +123,15 @@ def test_no_two_tasks_share_an_element(target, walk, shape):
     config = templates.space(step.workload, target).closest(wanted)
     cpu.bind(templates.schedule(step.workload, target, config, specialised=False), [x, ones, x], [])()
     np.testing.assert_array_equal(x, 1, str(config))
+
+
+@pytest.mark.skipif(HOST.isa.family == "neon", reason="the instruction has another name there")
+@pytest.mark.parametrize("keep", ["none", "costly", "registers"])
+@pytest.mark.parametrize(("walk", "axis"), [("along", 1), ("across", 1), ("down", 0)])
+def test_every_way_of_keeping_values_can_prefetch(keep, walk, axis):
+    x = np.zeros((900, 6) if axis else (6, 900), "float32")
+    (step,) = cases.Case(functions.softmax, {"x": x, "axis": axis}).plan().steps
+    config = templates.space(step.workload, HOST).closest({"walk": walk, "keep": keep, "prefetch": 1024})
+    assert (config["walk"], config["keep"]) == (walk, keep)
+    schedule = templates.schedule(step.workload, HOST, config, specialised=False)
+    assert "\tprefetch" in compiler.assembly(schedule.emit(), HOST.isa)

@@ -38,6 +38,8 @@ SHORT_ROW, MEDIUM_ROW = 8, 32
 ACROSS_BUSY, ACROSS_PLAIN = 6, 3
 #: So many rows of a strip stay in registers.
 FEW_ROWS = 6
+#: Of packed rows. With fewer, unrolling leaves too large a share of the rows over.
+MANY_GROUPS = 16
 #: The most parts that a tall strip is cut into, as every task merges them all, and the room for their sums.
 SHORT_PARTS, PARTIALS_BYTES = 64, 64 << 10
 
@@ -155,6 +157,7 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
     overlaps = overlaps and rows >= threads * tracks * OVERLAPPED_BUNDLES
     if 1 < columns <= min(ACROSS_BUSY if is_busy else ACROSS_PLAIN, lanes - 1):
         yield _across(columns, lanes, is_busy) | {"keep": "registers"}
+        yield {"tracks": 2} if is_busy and columns > 2 and not is_narrow else {}
     elif vectors <= registers // 4 and not overlaps:
         narrow = min(lanes, max(next_power_of_two(columns), lanes // 4, 2))
         yield {"keep": "registers", "lanes": narrow}
@@ -172,14 +175,16 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
 def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
     rows, columns = workload.extents[ROWS:]
     rereads = len(passes(workload.program, ROWS)) > 1
-    if can_pack(workload, lanes) and rows >= 4 * lanes:
+    groups, leftover_rows = divmod(rows, group(columns, lanes)[0])
+    if can_pack(workload, lanes) and (groups >= 4 or not leftover_rows):
         yield {"walk": "packed"}
     elif _fills_a_group(workload, lanes // 2):
         yield {"walk": "packed", "lanes": lanes // 2}
     elif columns <= lanes // 2:
         yield {"lanes": lanes // 2}
     yield from ({"tracks": n} for n in powers_of_two(2, 4 if rereads else target.isa.vector_registers // 2))
-    yield {"unroll": 4 if columns < 4 * lanes else 2}
+    if groups >= MANY_GROUPS or not can_pack(workload, lanes):
+        yield {"unroll": 4 if columns < 4 * lanes else 2}
     if most_registers(workload.program, target) > 1:
         yield {"keep": "costly"} if rows * 2 * CACHE_LINE_BYTES <= target.l2_bytes // 4 else {}
         if wide := _wide(workload, target, lanes):

@@ -45,9 +45,12 @@ class Task(NamedTuple):
     def prefetch(
         self, spans: Iterable[Span | PackedSpan], current: Pass, ahead: Callable[[int], Index]
     ) -> None:
-        """Fetch `ahead(operand)` bytes on. The busiest pass does it, since it has time to wait."""
-        program = self.frame.program
-        busiest = current if self.shape.split else max(self.knobs.passes(program), key=lambda one: one.cost)
+        """Fetch `ahead(operand)` bytes on. The busiest pass does it, since it has time to wait.
+
+        A pass over split lines is alone in its launch, and lines that stay in registers are read only once.
+        """
+        program, is_alone = self.frame.program, self.shape.split or self.knobs.resident
+        busiest = current if is_alone else max(self.knobs.passes(program), key=lambda one: one.cost)
         if not self.knobs.prefetch or current != busiest:
             return
         writes = self.knobs.store == "prefetch" and not (self.shape.split and current.reductions)
