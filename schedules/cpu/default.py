@@ -36,8 +36,8 @@ PREFETCH_BYTES, NEXT_STRIP_BYTES = 4096, 256
 SHORT_ROW, MEDIUM_ROW = 8, 32
 #: The most columns for which a lane for each row pays, with a busy pass and without.
 ACROSS_BUSY, ACROSS_PLAIN = 6, 3
-#: So many rows of a strip stay in registers.
-FEW_ROWS = 6
+#: The share of the registers that a strip's rows may take, and the most rows of which two strips are held.
+RESIDENT_SHARE, FEW_ROWS = 3 / 8, 8
 #: Of packed rows. With fewer, unrolling leaves too large a share of the rows over.
 MANY_GROUPS = 16
 #: The most parts that a tall strip is cut into, as every task merges them all, and the room for their sums.
@@ -85,8 +85,13 @@ def _is_busy(workload: Workload) -> bool:
     return max(one.cost for one in passes(workload.program, COLUMNS)) >= BUSY_PASS_INSTRUCTIONS
 
 
-def _shares_a_row(workload: Workload) -> bool:
-    return any(operand.moves(COLUMNS) and not operand.moves(ROWS) for operand in workload.program.inputs)
+def _shares_a_costly_row(workload: Workload, target: CpuTarget) -> bool:
+    """Whether what a broadcast's rows have in common is slow to compute again, or too long for the L2."""
+    program = workload.program
+    (along,), (down,) = passes(program, COLUMNS), passes(program, ROWS)
+    is_long = workload.extents[COLUMNS] * widest_bytes(program) > target.l2_bytes // 2
+    is_shared = any(operand.moves(COLUMNS) and not operand.moves(ROWS) for operand in program.inputs)
+    return is_shared and (is_long or along.cost - down.cost >= BUSY_PASS_INSTRUCTIONS)
 
 
 def _fills_a_group(workload: Workload, lanes: int) -> bool:
@@ -193,9 +198,9 @@ def _columns(workload: Workload, target: CpuTarget, lanes: int, threads: int) ->
         yield {"prefetch": NEXT_STRIP_BYTES}
         if workload.strides[-1][ROWS] % CACHE_SET_BYTES == 0 and rows > CACHE_WAYS:
             yield {"store": "stream"}  # or else a strip's output would evict its own input
-    if rows <= FEW_ROWS and columns >= lanes:
+    if rows <= RESIDENT_SHARE * target.isa.vector_registers and columns >= lanes:
         yield {"keep": "registers", "unroll": 1, "tracks": 1}
-        yield {"tracks": 2} if most_registers(workload.program, target) == 1 else {}
+        yield {"tracks": 2} if rows <= FEW_ROWS and most_registers(workload.program, target) == 1 else {}
 
 
 def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> Iterator[Config]:
@@ -210,8 +215,8 @@ def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) 
         yield from ({"lanes": lanes // 2}, {"tracks": 4})
     elif any(0 < abs(strides[ROWS]) < abs(strides[COLUMNS]) > 8 for strides in workload.strides):
         yield {"tracks": 8}  # a transposed operand's cache lines are used up while they are at hand
-    elif columns * widest_bytes(workload.program) > target.l2_bytes // 2 and _shares_a_row(workload):
-        yield from ({"tracks": 2}, {"tracks": 4})  # it would leave the L2 between one row and the next
+    elif _shares_a_costly_row(workload, target):
+        yield from ({"tracks": 2}, {"tracks": 4})
     else:
         yield {"tracks": 4} if columns <= SHORT_ROW * lanes else {"unroll": 2}
         yield _wide(workload, target, lanes)
