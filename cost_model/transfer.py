@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,8 +30,10 @@ _TRAVEL, _LONGEST_STEP = 25, 0.5
 #: that matters from a model of few.
 _FEW_TRIALS, _SHARE_ON_FEW, _SHARE_ON_MANY = 5000, 0.8, 0.15
 #: A few workloads should change a model only where they show something clearly.
-_REFINING = _PARAMETERS | {"eta": _LONGEST_STEP, "max_depth": 4, "gamma": 5.0, "min_child_weight": 12.0}
-_REFINING |= {"max_bin": 64, "seed": 0}
+_REFINING = _PARAMETERS | {"eta": _LONGEST_STEP, "max_depth": 4, "gamma": 3.0, "min_child_weight": 4.0}
+_REFINING |= {"lambda": 100.0, "max_bin": 64, "seed": 0}
+#: A model starts with this much evidence in its favour, in squared scores: about twenty random trials'.
+_CREDIT = 2000.0
 
 
 class ModelError(ValueError):
@@ -66,11 +68,16 @@ class TransferModel:
         if not names:
             raise ModelError("nothing to learn from: no workload has two trials with different times")
         parameters = _PARAMETERS | {"eta": min(_TRAVEL / rounds, _LONGEST_STEP), "seed": seed}
-        trust = _trust(useful)
+        trust = _slope(useful, lambda rows: _estimated(feature_matrix(rows, [ESTIMATE]), [ESTIMATE]))
         booster = _boosted(None, parameters, useful, names, trust, rounds)
         booster.set_attr(trust=repr(trust))
         booster.set_attr(features=json.dumps(names), revision=revision, machines=json.dumps(machines))
         return cls(booster, names, revision, frozenset(machines), trust)
+
+    def agreement(self, groups: Iterable[Group]) -> float:
+        """How far further trials bear this model out, from 0 to 1."""
+        useful = [group for group in groups if group.informative]
+        return _slope(useful, lambda rows: np.log(self.predict(rows)) / UNIT, _CREDIT)
 
     def refined(self, groups: Iterable[Group], *, rounds: int) -> TransferModel:
         """A model with a few more trees, which correct this one on further trials."""
@@ -147,15 +154,17 @@ def _boosted(
     )
 
 
-def _trust(groups: Sequence[Group]) -> float:
-    """The slope of the measured scores on the estimated ones, within each workload."""
-    covariance = variance = 0.0
+def _slope(
+    groups: Sequence[Group], scores: Callable[[Sequence[Row]], np.ndarray], credit: float = 0.0
+) -> float:
+    """Of the measured scores on the expected ones, within each workload. `credit` draws it towards 1."""
+    covariance = variance = credit
     for group in groups:
         works = group.speeds > 0
-        estimated = _estimated(feature_matrix(group.rows, [ESTIMATE]), [ESTIMATE])[works]
-        estimated -= estimated.mean()
-        covariance += estimated @ np.log(group.speeds[works]) / UNIT
-        variance += estimated @ estimated
+        expected = scores(group.rows)[works]
+        expected -= expected.mean()
+        covariance += expected @ np.log(group.speeds[works]) / UNIT
+        variance += expected @ expected
     return float(np.clip(covariance / variance, 0, 1)) if variance else 0.0
 
 

@@ -219,6 +219,22 @@ def test_the_log_teaches_the_prior(request, log, has_model):
     assert taught > 1.3 * other
 
 
+@pytest.mark.usefixtures("shipped")
+def test_a_log_that_bears_the_model_out_only_corrects_it(log):
+    workload = softmax(60, 500)
+    stored, taught = store.current(workload, HERE), []
+    for record in lessons(count=63):
+        setting = record.setting
+        (speed,) = stored.predict([templates.features(setting.workload, HERE, record.config)])
+        taught.append(replace(record, speedup=float(speed) * (1 + (record.config["prefetch"] > 1024))))
+    writing.append(log, taught)
+    refined = prior.prior_model(workload, HERE, log)
+    assert refined.booster.num_boosted_rounds() > stored.booster.num_boosted_rounds()
+    configs = [templates.default(workload, HERE) | {"prefetch": n} for n in (2048, 256)]
+    rows = [templates.features(workload, HERE, config) for config in configs]
+    assert np.divide(*refined.predict(rows)) > 1.1 * np.divide(*stored.predict(rows))
+
+
 def test_a_large_log_gives_its_relatives_first(log, monkeypatch):
     monkeypatch.setattr(prior, "_MOST_TRIALS", 20)
     relative, stranger = softmax(64, 300), softmax(64, 300, axis=0)

@@ -22,6 +22,8 @@ from schedules.workload import Workload
 #: These bound the time that a large log takes, to about half a second.
 _MOST_TRIALS, _MOST_TRIALS_A_WORKLOAD = 3000, 64
 _ROUNDS = 30
+#: Below this, the stored model describes some other kind of machine, and a few more trees cannot undo it.
+_LEAST_AGREEMENT = 0.25
 
 
 def guidance(workload: Workload, target: Target, model: TransferModel | None) -> dict[str, Any]:
@@ -51,9 +53,10 @@ def prior_model(workload: Workload, target: Target, log: LogPath) -> TransferMod
     trials = [own for own in found if own.group.informative]
     if not trials:
         return model
-    if model is None:
+    groups = [own.group for own in trials]
+    if model is None or model.agreement(groups) < _LEAST_AGREEMENT:
         return store.train(trials, rounds=_ROUNDS)
-    return model.refined((own.group for own in trials), rounds=_ROUNDS)
+    return model.refined(groups, rounds=_ROUNDS)
 
 
 def _lessons(workload: Workload, target: Target, log: LogPath) -> Iterator[tuple[bytes, ...]]:
