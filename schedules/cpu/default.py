@@ -156,8 +156,9 @@ def _rows(workload: Workload, target: CpuTarget, lanes: int, threads: int) -> It
     overlaps = rereads and vectors > (2 if is_busy else SHORT_ROW)
     is_narrow = target.isa.family != "avx512"  # so one pass leaves few registers for the others
     is_distant = workload.bytes_moved > target.l3_bytes // (8 if is_narrow else 1)
-    if is_narrow:  # distant rows taken in turn would defeat the prefetcher
+    if is_narrow or (is_distant and not is_busy):  # distant rows taken in turn would defeat the prefetcher
         tracks = 4 if vectors <= (SHORT_ROW if is_distant else MEDIUM_ROW) else 1
+    if is_narrow:
         overlaps = overlaps and is_busy and is_distant and row_bytes >= target.l1_bytes // 2
     overlaps = overlaps and rows >= threads * tracks * OVERLAPPED_BUNDLES
     if 1 < columns <= min(ACROSS_BUSY if is_busy else ACROSS_PLAIN, lanes - 1):
