@@ -85,13 +85,18 @@ def _is_busy(workload: Workload) -> bool:
     return max(one.cost for one in passes(workload.program, COLUMNS)) >= BUSY_PASS_INSTRUCTIONS
 
 
-def _shares_a_costly_row(workload: Workload, target: CpuTarget) -> bool:
-    """Whether what a broadcast's rows have in common is slow to compute again, or too long for the L2."""
+def _shares_a_costly_row(workload: Workload) -> bool:
+    """Whether what a broadcast's rows have in common is slow to compute again."""
+    (along,), (down,) = passes(workload.program, COLUMNS), passes(workload.program, ROWS)
+    return along.cost - down.cost >= BUSY_PASS_INSTRUCTIONS
+
+
+def _shares_a_long_row(workload: Workload, target: CpuTarget) -> bool:
+    """Whether it leaves the L2 between one row and the next, where nothing comes from further than the L3."""
     program = workload.program
-    (along,), (down,) = passes(program, COLUMNS), passes(program, ROWS)
-    is_long = workload.extents[COLUMNS] * widest_bytes(program) > target.l2_bytes // 2
     is_shared = any(operand.moves(COLUMNS) and not operand.moves(ROWS) for operand in program.inputs)
-    return is_shared and (is_long or along.cost - down.cost >= BUSY_PASS_INSTRUCTIONS)
+    is_long = workload.extents[COLUMNS] * widest_bytes(program) > target.l2_bytes // 2
+    return is_shared and is_long and workload.bytes_moved <= target.l3_bytes
 
 
 def _fills_a_group(workload: Workload, lanes: int) -> bool:
@@ -216,7 +221,10 @@ def _broadcast(workload: Workload, target: CpuTarget, lanes: int, threads: int) 
         yield from ({"lanes": lanes // 2}, {"tracks": 4})
     elif any(0 < abs(strides[ROWS]) < abs(strides[COLUMNS]) > 8 for strides in workload.strides):
         yield {"tracks": 8}  # a transposed operand's cache lines are used up while they are at hand
-    elif _shares_a_costly_row(workload, target):
+    elif _shares_a_long_row(workload, target):
+        yield from ({"tracks": 2}, {"tracks": 4}, {"shares": 8})
+        yield {"prefetch": 0, "store": "plain"}  # the next rows are too far ahead to stay
+    elif _shares_a_costly_row(workload):
         yield from ({"tracks": 2}, {"tracks": 4})
     else:
         yield {"tracks": 4} if columns <= SHORT_ROW * lanes else {"unroll": 2}
