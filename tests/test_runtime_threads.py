@@ -96,6 +96,27 @@ def test_workers_start_late_do_work_and_then_sleep():
 
 
 @needs_two_cores
+def test_the_phases_of_one_short_call_wake_no_worker():
+    run_python("""
+        from autotune.arguments import Call
+        from autotune.runtime import cpu, host
+        from schedules import templates
+        x, target = np.ones((1, 8192), "f4"), host.cpu_target()
+        (step,) = Call.of("softmax(x)", [x], {}).plan.steps
+        config = templates.space(step.workload, target).closest({"lanes": 8, "threads": 2, "parts": 2})
+        schedule = templates.schedule(step.workload, target, config, specialised=False)
+        assert [launch.threads for launch in schedule.launches] == [2, 2, 2]
+        run = cpu.bind(schedule, [x, x], [])
+        clock, readings = time.pthread_getcpuclockid(threading.enumerate()[1].ident), set()
+        for _ in range(60):
+            run()
+            time.sleep(0.002)
+            readings.add(time.clock_gettime(clock))
+        assert len(readings) < 30
+    """)
+
+
+@needs_two_cores
 def test_a_child_forked_among_running_and_compiling_threads_has_a_pool_of_its_own():
     run_python("""
         import itertools

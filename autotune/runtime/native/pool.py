@@ -25,7 +25,8 @@ from schedules.schedule import CpuLaunch
 from schedules.target import Isa
 
 SPIN_NS = 60_000  # how long a worker waits for more work before it sleeps
-WORTH_WAKING_NS = 30_000  # a shorter launch is over before a sleeping worker could join it
+WORTH_WAKING_NS = 60_000  # a shorter launch gains less from a sleeping worker than waking it costs
+BURST_NS = 150_000  # short launches wake workers once they have come so long, which dwarfs what waking costs
 STALL_NS = 200_000  # a wait this long is taken for a worker that has lost its core
 REST_FACTOR, LONGEST_REST_NS = 10, 50_000_000  # after a stall, launches stay on one thread for a while
 
@@ -44,6 +45,7 @@ class _Pool:
     taken: Atomic
     resting_until_ns: int
     unhelped_ns: int  # when the last launch that found a worker asleep ended
+    burst_ns: int  # when the first began of those that have followed each other closely
 
 
 @records.record
@@ -173,11 +175,14 @@ def _emit_launch(code: Function) -> None:
     code.builder.fence("seq_cst")  # either a worker sees its ticket, or this thread sees that it sleeps
 
     # A short launch wakes workers only in a burst, when they will be in time for the launches after it.
+    # The few launches of one call are not yet a burst.
     found_sleeper = Variable(code.constant(0, DType.BOOL))
     for worker in code.range(1, threads):
         with code.when(_bed(code, worker).asleep.get().differs(0), likely=False):
             found_sleeper.set(1)
-            with code.when(launch.is_long.differs(0) | (start_ns - pool.unhelped_ns < SPIN_NS // 2)):
+            with code.when(start_ns - pool.unhelped_ns >= SPIN_NS // 2):
+                pool.burst_ns = start_ns
+            with code.when(launch.is_long.differs(0) | (start_ns - pool.burst_ns > BURST_NS)):
                 code.invoke("wake", worker)
 
     code.invoke("drain", 0, threads)
