@@ -16,3 +16,12 @@ def pytest_configure(config):
     patch.setenv("AUTOTUNE_LOG", str(log))
     patch.setenv("AUTOTUNE_CACHE", str(Path(folder.name, "cache")))
     patch.delenv("AUTOTUNE_THREADS", raising=False)
+
+
+@pytest.fixture
+def fresh_arenas(monkeypatch):
+    """Every call allocates its own temporaries and scratch space, so that tracemalloc sees them."""
+    from autotune.operators import forget_plans
+
+    monkeypatch.setattr("autotune.runtime.memory._SPARE_ARENA_BYTES", 0)
+    forget_plans()

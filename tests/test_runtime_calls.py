@@ -219,6 +219,7 @@ def test_a_large_result_is_aligned_and_lies_behind_its_input_in_the_page(start):
     assert_array_equal(y, x + 1)
 
 
+@pytest.mark.usefixtures("fresh_arenas")
 def test_with_out_nothing_large_is_allocated_even_in_place_or_interleaved():
     both = normal(500, 1000)
     x, out = both[:, :500], both[:, 500:]
@@ -229,6 +230,16 @@ def test_with_out_nothing_large_is_allocated_even_in_place_or_interleaved():
         peak_bytes = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak_bytes < x.nbytes / 10
+
+
+def test_scratch_space_is_kept_for_the_next_call():
+    x = normal(2, 30_011)
+    at.softmax(x, out=x)
+    tracemalloc.start()
+    at.softmax(x, out=x)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < 2000
 
 
 def test_backward_gives_none_for_arrays_that_are_not_floats():

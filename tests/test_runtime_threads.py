@@ -78,6 +78,18 @@ def test_eight_threads_making_mixed_calls_get_the_right_bits():
         assert list(threads.map(work, range(8))) == [0] * 8
 
 
+def test_calls_at_once_never_share_scratch_space():
+    random = np.random.default_rng(0)
+    arrays = [random.standard_normal((2, columns), np.float32) for columns in (9000, 20_000, 30_000, 60_000)]
+
+    def wrong(x):
+        expected = at.softmax(x).tobytes()
+        return sum(at.softmax(x).tobytes() != expected for _ in range(500))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert not any(threads.map(wrong, arrays))
+
+
 @needs_two_cores
 def test_workers_start_late_do_work_and_then_sleep():
     run_python("""

@@ -75,6 +75,7 @@ def test_temporaries_stop_growing(operator, shapes, options):
     assert max(temporaries(1_000_000), default=0) <= 256 * 1024
 
 
+@pytest.mark.usefixtures("fresh_arenas")
 def test_a_norms_gradient_is_right_and_allocates_no_more_for_more_rows():
     peaks, w = [], normal(12)
     for rows in (140_001, 500_001):
@@ -112,6 +113,7 @@ def test_accumulating_adds_once_and_integers_are_exact():
     assert_array_equal(at.sum_to(x, out.shape, out=out, accumulate=True), 1 + x.sum((0, 2))[:, None])
 
 
+@pytest.mark.usefixtures("fresh_arenas")
 def test_a_softmax_over_alternating_axes_works_in_place_with_no_copy():
     x = normal(3, 200_000, 5)
     expected = special.softmax(x.astype("float64"), (0, 2))

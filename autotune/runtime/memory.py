@@ -16,6 +16,7 @@ from schedules.plan import Array
 from schedules.target import PAGE_BYTES
 
 _STACK_ARENA_BYTES = 16 << 10  # small enough for any thread's stack
+_SPARE_ARENA_BYTES = 4 << 20  # the most that a process holds on to between calls
 _ALIGN_FROM_BYTES = 8 << 10  # below this, aligning a result costs more than stores across cache lines do
 _LAG_FROM_BYTES = 16 * PAGE_BYTES  # it takes up to a page more
 _SOLVER_STEPS = 1000
@@ -87,3 +88,4 @@ def reserve_arena(call: PreparedCall, size_bytes: int, arrays: Arrays) -> None:
         call.stack_arena_bytes = aligned(size_bytes)
     else:
         call.heap_arena = [allocation(ARENA_SLOT, byte_array(size_bytes), NUMPY)]
+        call.shares_arena = int(size_bytes <= _SPARE_ARENA_BYTES)

@@ -149,12 +149,9 @@ class _Attempt:
         with code.owning(python.checked(code, code.invoke("PyTuple_New", call.results.count))) as results:
             for number, result in call.results.numbered():
                 python.tuple_items(code, results)[number] = self.allocate(result)
-            slots[records.ARENA_SLOT] = code.stack_words(call.stack_arena_bytes // WORD_BYTES).address
-            arena = Variable(code.index(NULL))
-            for allocation in call.heap_arena:
-                arena.set(self.allocate(allocation))
-            with code.owning(arena.get()):
+            with code.owning(self.take_arena()) as arena:
                 self.run_stages()
+                self.leave_spare(arena)
             self.hand_back(results)
 
     def miss_if(self, condition: Value) -> None:
@@ -259,6 +256,27 @@ class _Attempt:
     def allocate(self, allocation: Any) -> Value:
         array = self.code.invoke("allocate", allocation.address, self.call.address_of, self.slots.address)
         return python.checked(self.code, array)
+
+    def take_arena(self) -> Value:
+        """The array that holds the arena, or null if the stack does. The GIL guards the spare one."""
+        code, call, slots = self.code, self.call, self.slots
+        slots[records.ARENA_SLOT] = code.stack_words(call.stack_arena_bytes // WORD_BYTES).address
+        arena, spare = Variable(code.index(NULL)), code.words(code.symbol("spare_arena"))
+        for allocation in call.heap_arena:
+            with code.when(call.shares_arena.differs(0) & spare[0].differs(NULL)):
+                fields = python.array_fields(code, spare[0])
+                with code.when(code.words(fields.shape)[0] >= allocation.shape[0]):
+                    arena.set(spare[0])
+                    slots[records.ARENA_SLOT], spare[0] = fields.data, NULL
+            with code.when(arena.get().equals(NULL)):
+                arena.set(self.allocate(allocation))
+        return arena.get()
+
+    def leave_spare(self, arena: Value) -> None:
+        """The next call finds it in this core's cache, where malloc's latest block may be in another's."""
+        code, spare = self.code, self.code.words(self.code.symbol("spare_arena"))
+        with code.when(self.call.shares_arena.differs(0)), code.owning(spare[0]):
+            spare[0] = python.new_reference(code, arena)
 
     def run_stages(self) -> None:
         code = self.code

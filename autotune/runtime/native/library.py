@@ -57,10 +57,12 @@ def _compile() -> bytes:
 _isa = dataclasses.replace(host_isa(), cpu="generic", features="")
 _memory = ctypes.create_string_buffer(pool.state_bytes(MAX_THREADS) + pool.BLOCK_BYTES)
 _pool_address = -(-ctypes.addressof(_memory) // pool.BLOCK_BYTES) * pool.BLOCK_BYTES
+_spare_arena = ctypes.c_void_p()
+_addresses = {"pool": _pool_address, "spare_arena": ctypes.addressof(_spare_arena)}
 _library = jit.link(
     cache.cached("runtime", [cache.fingerprint(Path(__file__).parent), _isa.triple, sys.version], _compile),
     ("entry", "work"),
-    {"pool": _pool_address, **{name: id(value) for name, value in _OBJECTS.items()}, **_numpy_functions()},
+    {**_addresses, **{name: id(value) for name, value in _OBJECTS.items()}, **_numpy_functions()},
 )
 _definition = _MethodDefinition(b"entry", _library["entry"], _FASTCALL_WITH_KEYWORDS)
 _new_function = python.api_function(

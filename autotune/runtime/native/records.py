@@ -190,6 +190,7 @@ class PreparedCall:
     results: list[Allocation] = field(default_factory=list)
     heap_arena: list[Allocation] = field(default_factory=list)  # one, or none if the stack will do
     stack_arena_bytes: int = 0
+    shares_arena: int = 0  # whether it may take the heap arena that an earlier call left, and leave its own
     loops: list[Loop] = field(default_factory=list)
     releases_gil: int = 0
     returned: list[Place] = field(default_factory=list)  # `out`, if it was given
