@@ -4,7 +4,6 @@ import gc
 import inspect
 import pickle
 import sys
-import tracemalloc
 import weakref
 
 import ml_dtypes
@@ -18,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import autotune as at
 from autotune.runtime import dispatch
 from schedules.graph.functions import OPERATORS
+from tests.allocation import peak_bytes
 
 
 def normal(*shape, dtype=np.float32):
@@ -224,22 +224,12 @@ def test_with_out_nothing_large_is_allocated_even_in_place_or_interleaved():
     both = normal(500, 1000)
     x, out = both[:, :500], both[:, 500:]
     for target in (out, x):
-        at.softmax(x, out=target)
-        tracemalloc.start()
-        at.softmax(x, out=target)
-        peak_bytes = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak_bytes < x.nbytes / 10
+        assert peak_bytes(lambda target=target: at.softmax(x, out=target)) < x.nbytes / 10
 
 
 def test_scratch_space_is_kept_for_the_next_call():
     x = normal(2, 30_011)
-    at.softmax(x, out=x)
-    tracemalloc.start()
-    at.softmax(x, out=x)
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak_bytes < 2000
+    assert peak_bytes(lambda: at.softmax(x, out=x)) < 2000
 
 
 def test_backward_gives_none_for_arrays_that_are_not_floats():

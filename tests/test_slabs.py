@@ -1,7 +1,5 @@
 """Temporaries between kernels do not grow with the input, and working in slabs changes no answer."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,6 +10,7 @@ from autotune.arguments import Call
 from autotune.cli import cases
 from autotune.work import Work
 from schedules.graph.gradient import backward
+from tests.allocation import peak_bytes
 from tests.cases import expected_deviation, layer_norm, rescale
 from tests.interpreter import plan_of, run, scrambled
 
@@ -20,16 +19,6 @@ RMS_NORM = at.fuse("x * rsqrt(mean(x * x, axis=-1, keepdims=True) + 1e-6) * w")
 
 def normal(*shape, dtype="float32"):
     return np.random.default_rng(shape).normal(size=shape).astype(dtype)
-
-
-def peak_bytes(call):
-    call()
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("function", [layer_norm, rescale, expected_deviation])
